@@ -6,10 +6,10 @@ import tracemalloc
 import numpy as np
 import ruptures
 
-from benchmarks.families import FAMILIES, make_job
 from benchmarks.verdicts import RULES
 from jobmem import change_points
-from jobmem_exporter.text import MIB
+from jobmem_exporter.base.units import MIB
+from tests.support.families import FAMILIES, make_job
 
 BREAK_SHARES = (0.137, 0.31, 0.52, 0.683, 0.9)
 

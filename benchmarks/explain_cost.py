@@ -13,7 +13,7 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from jobmem_slurm.explain import environment
+from jobmem_slurm.inspector.environment import environment
 
 # It leaks into a list, or out of Python's sight, which makes the probe search pandas and SciPy as well.
 JOB = """

@@ -16,9 +16,9 @@ from pathlib import Path
 
 import psutil
 
-from jobmem_slurm.explain import environment
-from jobmem_slurm.explain_doorbell import find_listener, ring
-from jobmem_slurm.probe import log_suffix
+from jobmem_slurm.inspector.environment import environment
+from jobmem_slurm.inspector.probe import log_suffix
+from jobmem_slurm.inspector.probe_signal import find_listener, ring
 
 JOB = Path(__file__).with_name("explain_stress_job.py")
 TOKEN = 1

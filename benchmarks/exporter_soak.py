@@ -13,10 +13,10 @@ import psutil
 import requests
 
 from benchmarks.made_up_jobs import made_up_jobs
+from jobmem_exporter.base.units import size
 from jobmem_exporter.sources.proc import read_process
-from jobmem_exporter.text import size
-from tests.exporter.scraping import exporter
 from tests.support import JOBMEM, jobmem
+from tests.support.scraping import exporter
 
 JOBS_AT_ONCE, MOST_PROCESSES, SCRAPES_PER_JOB = 4, 24, 5
 

@@ -11,12 +11,12 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.traces import Trace, corpus, read_trace
-from jobmem_exporter.catalogue import JOB_HELD, JOB_LIMIT
-from jobmem_grafana.alerts import rule_file
+from jobmem_exporter.base.catalogue import JOB_HELD, JOB_LIMIT
 from jobmem_grafana.config import Config
-from tests.grafana.replay import backfill_with_rules, history
-from tests.prometheus import job_series, prometheus
+from jobmem_grafana.rules.alerts import rule_file
+from tests.support.prometheus import job_series, prometheus
+from tests.support.replay import backfill_with_rules, history
+from tests.support.traces import Trace, corpus, read_trace
 
 CONFIG = Config()
 START = 1_700_000_040

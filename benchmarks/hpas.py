@@ -4,8 +4,8 @@ import argparse
 import csv
 from pathlib import Path
 
-from benchmarks.traces import read_trace
-from jobmem_analysis.curves.verdict import judge
+from jobmem_analysis.verdict.judge import judge
+from tests.support.traces import read_trace
 
 ONSET_SHARE = 0.05
 

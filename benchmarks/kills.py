@@ -4,7 +4,7 @@ import os
 import tempfile
 from pathlib import Path
 
-from tests.slurm.kills import INTERVAL_SECONDS, kill_one
+from tests.support.kill_drill import INTERVAL_SECONDS, kill_one
 
 KILLS = 200
 

@@ -8,8 +8,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from jobmem_exporter.text import MIB
-from tests.recordings import record
+from jobmem_exporter.base.units import MIB
+from tests.support.recordings import record
 
 JOBMEM = str(Path(sys.executable).with_name("jobmem"))
 WEEK_SECONDS = 7 * 86400

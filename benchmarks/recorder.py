@@ -12,7 +12,7 @@ import numpy as np
 import psutil
 
 import jobmem
-from jobmem_exporter.text import MIB
+from jobmem_exporter.base.units import MIB
 
 BIN = Path(sys.executable).parent
 JOB = [sys.executable, str(Path(__file__).with_name("forking_job.py"))]

@@ -13,12 +13,12 @@ from pathlib import Path
 import numpy as np
 import requests
 
-from benchmarks.families import FAMILIES
-from jobmem_analysis.readers.prometheus.stays import JOB_METRICS
-from jobmem_exporter import catalogue
-from jobmem_exporter.text import GIB, MIB
-from tests.prometheus import Series, job_series, prometheus, victoria_metrics
+from jobmem_analysis.readers.prometheus.node_attempts import JOB_METRICS
+from jobmem_exporter.base import catalogue
+from jobmem_exporter.base.units import GIB, MIB
 from tests.support import JOBMEM
+from tests.support.families import FAMILIES
+from tests.support.prometheus import Series, job_series, prometheus, victoria_metrics
 
 DAY = 86400
 INTERVAL_SECONDS = 60

@@ -14,11 +14,11 @@ import psutil
 import requests
 
 from benchmarks.made_up_jobs import made_up_jobs
-from jobmem_exporter import catalogue
+from jobmem_exporter.base import catalogue
+from jobmem_exporter.base.units import size
 from jobmem_exporter.sources.files import read
-from jobmem_exporter.text import size
-from tests.exporter.scraping import Scrape, exporter
 from tests.support import free_port, wait_for
+from tests.support.scraping import Scrape, exporter
 
 JOBS, PROCESSES = 50, 20
 # Grouping by name is the peer's cheapest form. One group for each process would cost it more.

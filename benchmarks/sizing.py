@@ -13,15 +13,15 @@ import numpy as np
 import psutil
 import yaml
 
-from jobmem_exporter.text import GIB, number, size
-from jobmem_grafana.alerts import rule_file
+from jobmem_exporter.base.units import GIB, number, size
 from jobmem_grafana.config import Config
-from jobmem_grafana.trend import recording_rules
-from tests.grafana.lab_site import NODES, open_folder, site
-from tests.grafana.replay import backfill_with_rules
-from tests.lab.cluster import cluster
-from tests.prometheus import job_series, prometheus
+from jobmem_grafana.rules.alerts import rule_file
+from jobmem_grafana.rules.lasting_growth import recording_rules
 from tests.support import wait_for
+from tests.support.lab import cluster
+from tests.support.lab_site import NODES, open_folder, site
+from tests.support.prometheus import job_series, prometheus
+from tests.support.replay import backfill_with_rules
 
 CONFIG = Config()
 JOBS_PER_NODE = 4

@@ -10,11 +10,11 @@ import sys
 import time
 
 from jobmem_analysis.diagnose import diagnose
-from jobmem_analysis.readers.recordings import read_recordings
-from jobmem_exporter.text import MIB
-from tests.lab.cluster import cluster
-from tests.slurm.jobs import submit
+from jobmem_analysis.readers.recording.assembly import read_recordings
+from jobmem_exporter.base.units import MIB
 from tests.support import wait_for
+from tests.support.lab import cluster
+from tests.support.lab_jobs import submit
 
 # For each of our processes on a host: nanoseconds of CPU, and PSS in KiB.
 OURS = r"""for pid in $(pgrep -f '[j]obmem_slurm|^cat - /dev/null'); do

@@ -5,9 +5,9 @@ from collections import Counter
 
 import numpy as np
 
-from benchmarks.families import FAMILIES, make_job
-from jobmem_analysis.curves.growth import WORST_FIRST
-from jobmem_analysis.curves.verdict import judge
+from jobmem_analysis.model.growth import WORST_FIRST
+from jobmem_analysis.verdict.judge import judge
+from tests.support.families import FAMILIES, make_job
 
 
 def forecast_error(job):

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy import stats
 
-from benchmarks.traces import DISTORTIONS, corpus, cut
-from jobmem_analysis.curves.verdict import judge
+from jobmem_analysis.verdict.judge import judge
+from tests.support.traces import DISTORTIONS, corpus, cut
 
 
 def mann_kendall(seconds, values):

@@ -18,7 +18,7 @@ import numpy as np
 import psutil
 
 import jobmem
-from jobmem_exporter.text import size_rate
+from jobmem_exporter.base.units import size_rate
 
 WORKLOADS = Path(__file__).parent.parent / "examples" / "workloads"
 JOBMEM = Path(sys.executable).with_name("jobmem")

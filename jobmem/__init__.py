@@ -5,16 +5,14 @@ from importlib import import_module
 # A job that only calls `mark` should not pay for importing `typing`, let alone pandas.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from jobmem.comparing import compare
     from jobmem.executor import Executor
-    from jobmem.loading import load
-    from jobmem_analysis.curves.segmentation import change_points
+    from jobmem.loading.load import compare, load
+    from jobmem_analysis.changepoints.search import change_points
     from jobmem_analysis.diagnose import diagnose
-    from jobmem_analysis.diagnosis import Diagnosis
-    from jobmem_analysis.reports.plot import plot
-    from jobmem_analysis.run import Run
-    from jobmem_exporter.errors import JobmemError
-    from jobmem_slurm.marks import mark
+    from jobmem_analysis.plot import plot
+    from jobmem_analysis.results import Diagnosis, Run
+    from jobmem_exporter.base.errors import JobmemError
+    from jobmem_slurm.common.marks import mark
 
 __all__ = [
     "Diagnosis",
@@ -30,16 +28,16 @@ __all__ = [
 ]
 
 _HOMES = {
-    "Diagnosis": "jobmem_analysis.diagnosis",
+    "Diagnosis": "jobmem_analysis.results",
     "Executor": "jobmem.executor",
-    "JobmemError": "jobmem_exporter.errors",
-    "Run": "jobmem_analysis.run",
-    "change_points": "jobmem_analysis.curves.segmentation",
-    "compare": "jobmem.comparing",
+    "JobmemError": "jobmem_exporter.base.errors",
+    "Run": "jobmem_analysis.results",
+    "change_points": "jobmem_analysis.changepoints.search",
+    "compare": "jobmem.loading.load",
     "diagnose": "jobmem_analysis.diagnose",
-    "load": "jobmem.loading",
-    "mark": "jobmem_slurm.marks",
-    "plot": "jobmem_analysis.reports.plot",
+    "load": "jobmem.loading.load",
+    "mark": "jobmem_slurm.common.marks",
+    "plot": "jobmem_analysis.plot",
 }
 
 

@@ -5,8 +5,8 @@ from importlib import import_module
 
 import click
 
-from jobmem_exporter.errors import JobmemError
-from jobmem_exporter.text import printable
+from jobmem_exporter.base.errors import JobmemError
+from jobmem_exporter.base.text import printable
 
 COMMANDS = (
     "run",

@@ -6,10 +6,10 @@ from typing import Any
 from submitit import Job, LocalJob, SlurmJob
 from submitit.core.utils import DelayedSubmission, UncompletedJobError
 
-from jobmem.targets import recordings_of_job
-from jobmem_exporter.errors import JobmemError
-from jobmem_exporter.inventory import glance
-from jobmem_slurm.executor import RecordingExecutor
+from jobmem.loading.targets import recordings_of_job
+from jobmem_exporter.base.errors import JobmemError
+from jobmem_exporter.recording.summary import summarise
+from jobmem_slurm.submit.submitit_executor import RecordingExecutor
 
 
 class _Diagnosed(Job[Any]):
@@ -22,7 +22,8 @@ class _Diagnosed(Job[Any]):
             return super()._get_outcome_and_result()
         except UncompletedJobError as error:
             with suppress(JobmemError):
-                from jobmem import diagnose, load
+                from jobmem.loading.load import load
+                from jobmem_analysis.diagnose import diagnose
 
                 report = repr(diagnose(load(self)))
                 if report.partition(". ")[0] not in str(error):
@@ -40,8 +41,8 @@ class RecordedSlurmJob(_Diagnosed, SlurmJob[Any]):
         return super().done(force_check) or (self.state == "UNKNOWN" and self._recorded_a_death())
 
     def _recorded_a_death(self) -> bool:
-        glances = filter(None, map(glance, recordings_of_job(self.job_id, self.run_folder)))
-        supervised = (seen for seen in glances if seen.header.scope == "job" and seen.header.supervisor_pid)
+        summaries = filter(None, map(summarise, recordings_of_job(self.job_id, self.run_folder)))
+        supervised = (seen for seen in summaries if seen.header.scope == "job" and seen.header.supervisor_pid)
         last = max(supervised, key=lambda seen: seen.header.attempt, default=None)
         return last is not None and last.ending in ("oom-kill", "bus-error", "failed", "timeout", "cancelled")
 

@@ -1,18 +1,18 @@
 """The analysis at the end of a wrapped job. It runs in a child of the supervisor, which may give up on it."""
 
-import json
 import os
 import signal
 import sys
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from jobmem.private_files import write_private
-from jobmem_exporter import store
-from jobmem_exporter.inventory import glance
+from jobmem_exporter.recording import store
+from jobmem_exporter.recording.format import encode, verdict_line
+from jobmem_exporter.recording.store import write_private
+from jobmem_exporter.recording.summary import summarise
 
 if TYPE_CHECKING:
-    from jobmem_analysis.diagnosis import Diagnosis
+    from jobmem_analysis.model.diagnosis import Diagnosis
 
 
 def main(arguments: list[str]) -> int:
@@ -30,8 +30,8 @@ def main(arguments: list[str]) -> int:
 
 def _report(stem: str, launch: str) -> None:
     from jobmem_analysis.diagnose import diagnose
-    from jobmem_analysis.readers.recordings import read_recordings
-    from jobmem_analysis.reports.text import as_text
+    from jobmem_analysis.readers.recording.assembly import read_recordings
+    from jobmem_analysis.reports.text.diagnosis import as_text
 
     # An array's folder may hold thousands of recordings, and their names start with their job.
     job = os.path.basename(stem).split(".")[0]
@@ -40,15 +40,15 @@ def _report(stem: str, launch: str) -> None:
         for path in store.recordings_in(os.path.dirname(stem))
         if os.path.basename(path).startswith(f"{job}.")
     ]
-    paths = [path for path in of_job if (seen := glance(path)) and seen.header.launch == launch]
+    paths = [path for path in of_job if (seen := summarise(path)) and seen.header.launch == launch]
     diagnosis = diagnose(read_recordings(paths, ask_sacct=False))  # To Slurm the job is still running.
     task = diagnosis.tasks[0].task
     flagged = diagnosis.verdict == "leak" or task.ending in ("oom-kill", "bus-error")
     page = None
     with suppress(OSError):  # A full disk still leaves the text.
         # For `jobmem list`. The recorder has gone, so the file still has one writer at a time.
-        with open(stem + store.SUFFIX, "a") as recording:
-            recording.write(json.dumps({"t": round(task.seconds, 3), "verdict": diagnosis.verdict}) + "\n")
+        with open(stem + store.SUFFIX, "ab") as recording:
+            recording.write(encode(verdict_line(task.seconds, diagnosis.verdict)))
         if flagged or task.array_index is None:
             page = _write_page(diagnosis, stem)
     home = os.path.expanduser("~") + "/"
@@ -58,7 +58,7 @@ def _report(stem: str, launch: str) -> None:
 
 def _write_page(diagnosis: "Diagnosis", stem: str) -> str:
     """Under the plain name, unless another task or attempt has that."""
-    from jobmem_analysis.reports.html import as_html
+    from jobmem_analysis.reports.html.diagnosis import as_html
 
     html = as_html(diagnosis)
     if diagnosis.tasks[0].task.array_index is None:

@@ -1,8 +1,14 @@
+import os
+import signal
+from pathlib import Path
+
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.lab.cluster import cluster, lacking
-from tests.support import missing
+from jobmem_exporter.base.units import MIB
+from jobmem_exporter.sources.cgroup import cgroup_of
+from tests.support import missing, need_root, wait_for
+from tests.support.lab import cluster, lacking
 
 settings.register_profile(
     "seeded",
@@ -14,6 +20,11 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+# A shell starts a background command with these ignored, and every job under test would inherit that.
+if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGQUIT, signal.SIG_DFL)
+
 
 @pytest.fixture(autouse=True)
 def runs_folder(tmp_path, monkeypatch):
@@ -21,6 +32,23 @@ def runs_folder(tmp_path, monkeypatch):
     folder = tmp_path / "runs"
     monkeypatch.setenv("JOBMEM_DIR", str(folder))
     return folder
+
+
+@pytest.fixture
+def limited():
+    """A command prefix that enters a new cgroup, limited to 300 MiB, beneath this process's own."""
+    need_root("to make a cgroup")
+    own = cgroup_of(os.getpid())
+    if not own or own.version != 1:
+        missing("a cgroup v1 memory hierarchy")
+    folder = Path(own.path, f"jobmem-test-{os.getpid()}")
+    folder.mkdir()
+    for name in ("memory.limit_in_bytes", "memory.memsw.limit_in_bytes"):
+        if (folder / name).exists():
+            (folder / name).write_text(str(300 * MIB))
+    yield ["sh", "-c", f'echo $$ >{folder}/cgroup.procs && exec "$@"', "sh"]
+    wait_for(lambda: not (folder / "cgroup.procs").read_text(), "the cgroup to empty")
+    folder.rmdir()
 
 
 @pytest.fixture(scope="session")

@@ -2,19 +2,20 @@
 
 import numpy as np
 
-from jobmem_analysis.blind_spots import managed_heap, untied_shm, work_elsewhere
-from jobmem_analysis.columns import peak, values
-from jobmem_analysis.curves.growth import WORST_FIRST, Verdict
-from jobmem_analysis.curves.scale import GPU_BYTES
-from jobmem_analysis.curves.verdict import judge
-from jobmem_analysis.diagnosis import Diagnosis, NodeDiagnosis, TaskDiagnosis
+from jobmem_analysis import results
+from jobmem_analysis.advice.forecast import forecast, request_bytes
+from jobmem_analysis.causes.blind_spots import managed_heap, untied_shm, work_elsewhere
 from jobmem_analysis.findings import find
-from jobmem_analysis.forecast import forecast, request_bytes
-from jobmem_analysis.kills import judge_held, saw_kill
-from jobmem_analysis.phases import without_shutdown, without_startup
-from jobmem_analysis.run import Run, Task, Track
-from jobmem_analysis.teardown import exit_seconds
-from jobmem_exporter.errors import InputError
+from jobmem_analysis.model.columns import peak, saw_kill, values
+from jobmem_analysis.model.diagnosis import NodeDiagnosis, TaskDiagnosis
+from jobmem_analysis.model.growth import WORST_FIRST, Verdict
+from jobmem_analysis.model.run import Run, Task, Track
+from jobmem_analysis.verdict.judge import judge
+from jobmem_analysis.verdict.kills import judge_held
+from jobmem_analysis.verdict.scale import GPU_BYTES
+from jobmem_analysis.verdict.slow_exit import exit_seconds
+from jobmem_analysis.verdict.start_and_end import without_shutdown, without_startup
+from jobmem_exporter.base.errors import InputError
 
 # With fewer, the peak of a short job may have fallen between two of them.
 _LEAST_ROWS = 5
@@ -23,7 +24,7 @@ _SUMMED_RSS = (
 )
 
 
-def diagnose(run: Run) -> Diagnosis:
+def diagnose(run: Run) -> results.Diagnosis:
     """Judge each task and attempt of a run alone. The run takes the worst verdict."""
     if not isinstance(run, Run):
         raise InputError(
@@ -49,8 +50,10 @@ def diagnose(run: Run) -> Diagnosis:
         )
     )
     required = [node.required_bytes for task in tasks for node in task.nodes]
-    return Diagnosis(
-        run, tuple(tasks), None if None in required else request_bytes(max(filter(None, required), default=0))
+    return results.Diagnosis(
+        results.Run.of(run),
+        tuple(tasks),
+        None if None in required else request_bytes(max(filter(None, required), default=0)),
     )
 
 

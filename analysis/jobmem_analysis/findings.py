@@ -5,18 +5,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from jobmem_analysis.advice import advise
-from jobmem_analysis.attribution import attribute
-from jobmem_analysis.columns import job_series, process_series, values
-from jobmem_analysis.curves.growth import Growth
-from jobmem_analysis.curves.pieces import Floats
-from jobmem_analysis.curves.scale import BYTES, COUNT
-from jobmem_analysis.curves.verdict import judge
-from jobmem_analysis.diagnosis import Finding, Resource
-from jobmem_analysis.forecast import seconds_to_full
-from jobmem_analysis.pace import pace_of
-from jobmem_analysis.run import Task, Track
-from jobmem_analysis.slopes import floor_slope, growth_window
+from jobmem_analysis.advice.forecast import seconds_to_full
+from jobmem_analysis.advice.recipes import advise
+from jobmem_analysis.causes.pace import pace_of
+from jobmem_analysis.causes.processes import attribute
+from jobmem_analysis.causes.slopes import floor_slope
+from jobmem_analysis.model.columns import Floats, job_series, process_series, values
+from jobmem_analysis.model.diagnosis import Finding, Resource
+from jobmem_analysis.model.growth import Growth, growth_window
+from jobmem_analysis.model.run import Task, Track
+from jobmem_analysis.verdict.judge import judge
+from jobmem_analysis.verdict.scale import BYTES, COUNT
 
 _KINDS: tuple[Resource, ...] = ("anon", "shmem", "kernel")
 # A second kind of memory gets a finding of its own from this share of the growth on.
@@ -109,7 +108,7 @@ def _finding(task: Task, track: Track, resource: Resource, growth: Growth) -> Fi
     if growth.verdict == "leak":
         finding = replace(finding, seconds_to_full=seconds_to_full(track, resource, growth))
         if track.probes is not None:
-            from jobmem_analysis.holders import explain
+            from jobmem_analysis.causes.holders.explain import explain
 
             finding = replace(finding, explanation=explain(track, resource, growth, groups))
     advice = advise(finding)

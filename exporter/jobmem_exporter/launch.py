@@ -4,8 +4,16 @@ import os
 import sys
 
 HELPER_NAME_PREFIX = "jobmem-"
-# Stands beside the job to tell which signals reached the whole group; see `jobmem_slurm.signals`.
+# Stands beside the job to tell which signals reached the whole group; see `jobmem_slurm.supervisor.signals`.
 WITNESS_COMMAND = ("cat", "-", "/dev/null")
+# Every module that is started by name. No import shows these dependencies, so they stand together.
+# Queued jobs name ENTRY and this file in their scripts: neither may move.
+ENTRY = "jobmem_slurm.entry"
+SUPERVISOR = "jobmem_slurm.supervisor.supervisor"
+RECORDER = "jobmem_slurm.recorder.recorder"
+NODE_ENTRY = "jobmem_slurm.recorder.node_entry"
+NVML_READER = "jobmem_exporter.sources.nvml"
+POSTMORTEM = "jobmem.postmortem"
 _PACKAGES = ("jobmem", "jobmem_slurm", "jobmem_analysis", "jobmem_exporter")
 
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import yaml
 
-from jobmem_exporter.catalogue import DEFAULT_PORT
-from jobmem_exporter.errors import InputError
+from jobmem_exporter.base.catalogue import DEFAULT_PORT
+from jobmem_exporter.base.errors import InputError
 from jobmem_grafana import notation
 from jobmem_grafana.notation import Notation, Seconds
 

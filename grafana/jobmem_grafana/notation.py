@@ -5,11 +5,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from jobmem_exporter.base.units import UNIT_SECONDS, seconds_in
+
 Seconds = int
 LOOKBACK_SECONDS = 300
 """How far back Prometheus looks for a series' latest sample."""
 
-_UNIT_SECONDS = {"w": 604800, "d": 86400, "h": 3600, "m": 60, "s": 1}
 _DURATION = r"(\d{1,4}[wdhms]){1,5}"
 _HOST = r"[A-Za-z0-9][\w.-]*"
 
@@ -29,16 +30,16 @@ class Notation:
 
 def span(seconds: Seconds) -> str:
     """A duration as Prometheus writes it."""
-    unit = next(unit for unit, size in _UNIT_SECONDS.items() if seconds % size == 0)
-    return f"{seconds // _UNIT_SECONDS[unit]}{unit}"
+    unit = next(unit for unit in "wdhms" if seconds % UNIT_SECONDS[unit] == 0)
+    return f"{seconds // UNIT_SECONDS[unit]}{unit}"
 
 
 def _seconds(text: str) -> Seconds:
-    return sum(int(count) * _UNIT_SECONDS[unit] for count, unit in re.findall(r"(\d+)(\w)", text))
+    return int(seconds_in(text))
 
 
 def _usable(seconds: Seconds) -> bool:
-    return 0 < seconds <= 52 * _UNIT_SECONDS["w"]
+    return 0 < seconds <= 52 * UNIT_SECONDS["w"]
 
 
 DURATION = Notation("a duration from 1s to 52w, such as 90s, 1h30m or 2d", _DURATION, _seconds, _usable)

@@ -1,6 +1,6 @@
 """Pieces of PromQL that rules and dashboards share."""
 
-from jobmem_exporter.catalogue import JOB_INFO, Metric
+from jobmem_exporter.base.catalogue import JOB_INFO, Metric
 
 JOB_KEY = "instance, jobid"
 """What tells one job on one node from the others."""

@@ -7,11 +7,12 @@ from urllib.parse import unquote
 
 import click
 
-from jobmem_exporter import store
-from jobmem_exporter.errors import InputError, NotFoundError
-from jobmem_exporter.inventory import glance, is_recording, run_folders
-from jobmem_exporter.text import counted, parse_duration, printable, size
-from jobmem_slurm.plan import LINKS_FOLDER
+from jobmem_exporter.base.errors import InputError, NotFoundError
+from jobmem_exporter.base.text import counted, printable
+from jobmem_exporter.base.units import parse_duration, size
+from jobmem_exporter.recording import store
+from jobmem_exporter.recording.summary import is_recording, run_folders, summarise
+from jobmem_slurm.common.plan import LINKS_FOLDER
 
 _OUR_SUFFIX = re.compile(r"(\.probe\.[^/]+)?\.jsonl$|\.html$")
 
@@ -45,7 +46,7 @@ def command(run_ids: tuple[str, ...], older_than: str | None, dry_run: bool) -> 
             files = {path: os.stat(path) for path in _our_files(folder, recordings)}
             if not files or max(status.st_mtime for status in files.values()) > before:
                 continue
-            if any(seen and not seen.surely_over for seen in map(glance, recordings)):
+            if any(seen and not seen.surely_over for seen in map(summarise, recordings)):
                 click.echo(
                     f"Kept {name}: it is still running, or has been silent on another node for under a week."
                 )

@@ -21,13 +21,12 @@ def command(
 
     BEFORE and AFTER are run IDs, job IDs, recordings or other tools' logs. They may differ in length.
     """
-    from jobmem.comparing import compare
-    from jobmem.loading import load
-    from jobmem_analysis.reports.comparison import as_text
+    from jobmem.loading.load import compare, load
+    from jobmem_analysis.reports.text.comparison import as_text
 
     comparison = compare(load(before, **options), load(after, **options))
     if html is not None:
-        from jobmem_analysis.reports.comparison_html import as_html
+        from jobmem_analysis.reports.html.comparison import as_html
 
         write_page(html, as_html(comparison))
     click.echo(json.dumps(comparison.to_dict(), indent=2) if as_json else as_text(comparison, sys.stdout))

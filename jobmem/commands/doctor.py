@@ -5,7 +5,7 @@ from itertools import chain
 
 import click
 
-from jobmem_exporter.text import printable
+from jobmem_exporter.base.text import printable
 
 _COLOURS = {"ok": "green", "note": "yellow", "FAIL": "red"}
 _INDENT = 18

@@ -6,10 +6,10 @@ from pathlib import Path
 import click
 
 from jobmem.commands.tls_options import tls_options
-from jobmem_exporter.catalogue import DEFAULT_PORT
-from jobmem_exporter.listening import LOOPBACK, tls_context
-from jobmem_exporter.scrape.collector import Collector
-from jobmem_exporter.server import MetricsServer
+from jobmem_exporter.base.catalogue import DEFAULT_PORT
+from jobmem_exporter.serving.collector import Collector
+from jobmem_exporter.serving.listening import LOOPBACK, tls_context
+from jobmem_exporter.serving.server import MetricsServer
 from jobmem_exporter.sources.rereading import allow_descriptors
 
 

@@ -4,11 +4,11 @@ from pathlib import Path
 
 import click
 
-from jobmem_exporter.errors import InputError
-from jobmem_exporter.text import counted, printable
+from jobmem_exporter.base.errors import InputError
+from jobmem_exporter.base.text import counted, printable
 from jobmem_grafana.config import parse_config, template
-from jobmem_grafana.deployment import deployment
-from jobmem_grafana.folder import NEW_SUFFIX, write_folder
+from jobmem_grafana.deployment.files import deployment
+from jobmem_grafana.deployment.folder import NEW_SUFFIX, write_folder
 
 CONFIG_NAME = "config.yml"
 LARGEST_CONFIG_BYTES = 1 << 16

@@ -3,7 +3,7 @@ from importlib.resources import files
 
 import click
 
-from jobmem_exporter.errors import NotFoundError
+from jobmem_exporter.base.errors import NotFoundError
 
 
 @click.command()

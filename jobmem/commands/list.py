@@ -8,11 +8,12 @@ from typing import Any
 
 import click
 
-from jobmem_analysis.curves.growth import WORST_FIRST
-from jobmem_exporter import store
-from jobmem_exporter.endings import TELLING_FIRST
-from jobmem_exporter.inventory import Glance, glance, run_folders
-from jobmem_exporter.text import aligned, counted, duration, printable, size
+from jobmem_analysis.model.growth import WORST_FIRST
+from jobmem_exporter.base.endings import TELLING_FIRST
+from jobmem_exporter.base.text import aligned, counted, printable
+from jobmem_exporter.base.units import duration, size
+from jobmem_exporter.recording import store
+from jobmem_exporter.recording.summary import RecordingSummary, run_folders, summarise
 
 _NEWEST = 20
 
@@ -43,26 +44,26 @@ def command(everything: bool, as_json: bool) -> None:
 def _summaries(folders: list[str]) -> Iterator[dict[str, Any]]:
     for folder in folders:
         with suppress(OSError):
-            if glances := list(filter(None, map(glance, store.recordings_in(folder)))):
-                yield _summary(glances) | {"folder": os.path.abspath(folder)}
+            if summaries := list(filter(None, map(summarise, store.recordings_in(folder)))):
+                yield _summary(summaries) | {"folder": os.path.abspath(folder)}
 
 
-def _summary(glances: list[Glance]) -> dict[str, Any]:
-    newest = max(glances, key=lambda each: each.header.started_at)
-    telling = min(glances, key=lambda each: (TELLING_FIRST.index(each.ending), -each.header.started_at))
-    verdicts = {each.verdict for each in glances}
-    tasks = {each.header.launch for each in glances}
+def _summary(summaries: list[RecordingSummary]) -> dict[str, Any]:
+    newest = max(summaries, key=lambda each: each.header.started_at)
+    telling = min(summaries, key=lambda each: (TELLING_FIRST.index(each.ending), -each.header.started_at))
+    verdicts = {each.verdict for each in summaries}
+    tasks = {each.header.launch for each in summaries}
     # A task that was never judged might be the worst.
-    all_judged = tasks == {each.header.launch for each in glances if each.verdict}
+    all_judged = tasks == {each.header.launch for each in summaries if each.verdict}
     return {
         "run_id": newest.header.run_id,
         "job_id": newest.header.array_job_id or newest.header.job_id,
         "name": newest.header.name,
         "tasks": len(tasks),
-        "started_at": min(each.header.started_at for each in glances),
-        "seconds": max(each.seconds for each in glances),
+        "started_at": min(each.header.started_at for each in summaries),
+        "seconds": max(each.seconds for each in summaries),
         "ending": telling.ending,
-        "peak_held_bytes": max(filter(None, (each.peak_bytes for each in glances)), default=None),
+        "peak_held_bytes": max(filter(None, (each.peak_bytes for each in summaries)), default=None),
         "verdict": next(
             (each for each in WORST_FIRST if each in verdicts and (all_judged or each == "leak")), None
         ),

@@ -1,6 +1,6 @@
 import click
 
-from jobmem_slurm.marks import mark
+from jobmem_slurm.common.marks import mark
 
 
 @click.command(context_settings={"ignore_unknown_options": True})

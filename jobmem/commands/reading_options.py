@@ -6,8 +6,8 @@ from typing import Any
 
 import click
 
-from jobmem.private_files import write_private
-from jobmem_exporter.errors import InputError
+from jobmem_exporter.base.errors import InputError
+from jobmem_exporter.recording.store import write_private
 
 CHECK_FAILED_STATUS = 1
 _TABLE_OPTIONS = (

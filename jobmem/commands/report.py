@@ -21,13 +21,13 @@ def command(target: str | None, as_json: bool, html: str | None, check: bool, **
     TARGET is a run ID, a job ID (123 or 123_4), a recording, or another tool's log. Left out, it is
     the latest run. A job with no recording is looked up in $JOBMEM_PROMETHEUS, if that is set.
     """
-    from jobmem.loading import load
+    from jobmem.loading.load import load
     from jobmem_analysis.diagnose import diagnose
-    from jobmem_analysis.reports.text import as_text
+    from jobmem_analysis.reports.text.diagnosis import as_text
 
     diagnosis = diagnose(load(target, **options))
     if html is not None:
-        from jobmem_analysis.reports.html import as_html
+        from jobmem_analysis.reports.html.diagnosis import as_html
 
         write_page(html, as_html(diagnosis))
     click.echo(json.dumps(diagnosis.to_dict(), indent=2) if as_json else as_text(diagnosis, sys.stdout, html))

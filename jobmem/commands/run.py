@@ -3,10 +3,10 @@ from typing import Any
 
 import click
 
-from jobmem_slurm.options import Options
-from jobmem_slurm.plan import EXPLAIN_VARIABLE, RUN_ID_VARIABLES
-from jobmem_slurm.planning import make_plan
-from jobmem_slurm.supervisor import become_supervisor
+from jobmem_slurm.common.options import Options
+from jobmem_slurm.common.plan import EXPLAIN_VARIABLE, RUN_ID_VARIABLES
+from jobmem_slurm.supervisor.prepare import make_plan
+from jobmem_slurm.supervisor.supervisor import become_supervisor
 
 _OPTIONS = (
     click.option(

@@ -1,12 +1,12 @@
 import click
 
 from jobmem.commands.run import recording_options
-from jobmem_exporter import store
-from jobmem_slurm.children import exit_like
-from jobmem_slurm.options import Options
-from jobmem_slurm.sbatch_arguments import split
-from jobmem_slurm.sbatch_script import attaching_line
-from jobmem_slurm.submission import require_sbatch, submit
+from jobmem_exporter.recording import store
+from jobmem_slurm.common.options import Options
+from jobmem_slurm.submit.sbatch import require_sbatch, submit
+from jobmem_slurm.submit.sbatch_arguments import split
+from jobmem_slurm.submit.sbatch_script import attaching_line
+from jobmem_slurm.supervisor.children import exit_like
 
 _THEIRS = "jobmem.sbatch"
 

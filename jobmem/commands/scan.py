@@ -8,9 +8,9 @@ from pathlib import Path
 import click
 
 from jobmem.commands.tls_options import tls_options
-from jobmem_exporter.catalogue import DEFAULT_SCAN_PORT
-from jobmem_exporter.errors import InputError
-from jobmem_exporter.text import duration, parse_duration
+from jobmem_exporter.base.catalogue import DEFAULT_SCAN_PORT
+from jobmem_exporter.base.errors import InputError
+from jobmem_exporter.base.units import duration, parse_duration
 
 _TABLE_ROWS = 30
 
@@ -63,13 +63,15 @@ def command(
     Each job is judged over its whole life, even if it began before the period.
     """
     # Here, so that `jobmem --help` does not wait for pandas.
-    from jobmem import scan_output
-    from jobmem.scan import scan
-    from jobmem.scan_metrics import Scanner
+    from prometheus_client import generate_latest
+
+    from jobmem.scan import output
+    from jobmem.scan.metrics import Scanner
+    from jobmem.scan.ranking import scan
     from jobmem_analysis.readers.prometheus.settings import read_settings
     from jobmem_analysis.readers.prometheus.store import Period, Store
-    from jobmem_exporter.listening import tls_context
-    from jobmem_exporter.server import MetricsServer
+    from jobmem_exporter.serving.listening import tls_context
+    from jobmem_exporter.serving.server import MetricsServer
 
     if as_json + as_csv + (listen is not None) > 1:
         raise InputError("Choose one of --json, --csv and --listen.")
@@ -77,18 +79,20 @@ def command(
     period = Period(now - parse_duration(since, "--since"), now)
     if listen is not None:
         every_seconds, scanner = parse_duration(every, "--every"), Scanner(store, users)
-        server = MetricsServer(listen, scanner.render, tls_context(tls_cert, tls_key, tls_client_ca))
+        server = MetricsServer(
+            listen, lambda: generate_latest(scanner), tls_context(tls_cert, tls_key, tls_client_ca)
+        )
         logging.basicConfig(format="jobmem: %(message)s")
         click.echo(f"jobmem: scanning every {duration(every_seconds)}; serving {server.url}", err=True)
         threading.Thread(target=scanner.repeat, args=(every_seconds,), daemon=True).start()
         return server.serve_until_stopped()
     jobs = scan(store, period, users, _with_progress)
     if as_json:
-        scan_output.write_json(jobs[:top], period, sys.stdout)
+        output.write_json(jobs[:top], period, sys.stdout)
     elif as_csv:
-        scan_output.write_csv(jobs[:top], sys.stdout)
+        output.write_csv(jobs[:top], sys.stdout)
     elif jobs:
-        scan_output.write_table(jobs, period, top or _TABLE_ROWS, store.settings.url, sys.stdout)
+        output.write_table(jobs, period, top or _TABLE_ROWS, store.settings.url, sys.stdout)
     if not jobs:
         click.echo(
             f"jobmem: {store.settings.url} has no such jobs in the last {duration(period.seconds)}. "

@@ -8,14 +8,15 @@ from contextlib import closing
 from pathlib import Path
 
 from jobmem.doctor.check import Check
-from jobmem_exporter.gpu import DEADLINE_SECONDS, GpuWatcher
-from jobmem_exporter.schedulers import match_cgroup
+from jobmem_exporter.base.schedulers import match_cgroup
+from jobmem_exporter.base.text import counted
+from jobmem_exporter.base.units import MIB, size
+from jobmem_exporter.recording.store import runs_folder
+from jobmem_exporter.sampling.gpu_watcher import DEADLINE_SECONDS, GpuWatcher
 from jobmem_exporter.sources import proc
 from jobmem_exporter.sources.cgroup import cgroup_of
 from jobmem_exporter.sources.mounts import read_mounts
 from jobmem_exporter.sources.node import read_oom_kills, read_shm
-from jobmem_exporter.store import runs_folder
-from jobmem_exporter.text import MIB, counted, size
 
 # Docker's default is 64 MiB, which a few batches from data-loading workers fill.
 SMALL_SHM_BYTES = 256 * MIB

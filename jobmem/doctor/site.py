@@ -11,11 +11,11 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from jobmem.doctor.check import Check
 from jobmem_analysis.readers.prometheus import check_server
-from jobmem_exporter import catalogue
-from jobmem_exporter.access import Access, read_access
-from jobmem_exporter.errors import JobmemError
-from jobmem_exporter.schedulers import match_environment
-from jobmem_exporter.text import counted
+from jobmem_exporter.base import catalogue
+from jobmem_exporter.base.errors import JobmemError
+from jobmem_exporter.base.schedulers import match_environment
+from jobmem_exporter.base.text import counted
+from jobmem_exporter.sources.access import Access, read_access
 
 _ANSWER_SECONDS = 15
 

@@ -3,12 +3,12 @@
 import json
 import os
 
-from jobmem_slurm.children import execute
-from jobmem_slurm.messages import say
-from jobmem_slurm.options import Options
-from jobmem_slurm.plan import RECORDED_JOB_VARIABLE, original_environment
-from jobmem_slurm.planning import make_plan
-from jobmem_slurm.supervisor import become_supervisor
+from jobmem_slurm.common.messages import say
+from jobmem_slurm.common.options import Options
+from jobmem_slurm.common.plan import RECORDED_JOB_VARIABLE, original_environment
+from jobmem_slurm.supervisor.children import execute
+from jobmem_slurm.supervisor.prepare import make_plan
+from jobmem_slurm.supervisor.supervisor import become_supervisor
 
 
 def main(arguments: list[str]) -> int:

@@ -5,11 +5,11 @@ import pandas as pd
 import pytest
 
 import jobmem
-from benchmarks.traces import CORPUS, twins
-from benchmarks.twins import wrong_outcomes
-from jobmem_analysis.run import Run, Task, Track
-from jobmem_exporter.text import MIB
+from jobmem_analysis.model.run import Run, Task, Track
+from jobmem_exporter.base.units import MIB
 from tests import support
+from tests.support.traces import CORPUS, twins
+from tests.support.twins import wrong_outcomes
 
 LEAK, FIXED = (CORPUS / "traces" / f"c_missing_free{suffix}.csv" for suffix in ("", "_fixed"))
 

@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 import jobmem
-from jobmem_analysis.run import Mark, Run, Task, Track
-from jobmem_exporter.text import GIB, MIB
+from jobmem_analysis.model.run import Mark, Run, Task, Track
+from jobmem_exporter.base.units import GIB, MIB
 
 T = np.arange(0.0, 601.0, 2.0)
 FLAT = np.full(len(T), 500.0 * MIB)

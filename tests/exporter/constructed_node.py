@@ -3,12 +3,12 @@
 import shutil
 import time
 
-from jobmem_exporter.header import Header
+from jobmem_exporter.base.units import MIB
 from jobmem_exporter.launch import python_command
-from jobmem_exporter.scrape.collector import Collector
+from jobmem_exporter.recording.header import Header
+from jobmem_exporter.serving.collector import Collector
 from jobmem_exporter.sources.proc import TICKS_PER_SECOND
-from jobmem_exporter.text import MIB
-from tests.exporter.scraping import Scrape
+from tests.support.scraping import Scrape
 
 ALICE, BOB = 54321, 54322
 BOOT_TIME = int(time.time()) - 5000

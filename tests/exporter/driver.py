@@ -3,7 +3,7 @@
 import subprocess
 from pathlib import Path
 
-from jobmem_exporter.text import GIB
+from jobmem_exporter.base.units import GIB
 from tests.support import need
 
 

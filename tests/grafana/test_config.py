@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jobmem_exporter.errors import InputError
+from jobmem_exporter.base.errors import InputError
 from jobmem_grafana.config import Config, parse_config, template
 from tests.support import ROOT
 

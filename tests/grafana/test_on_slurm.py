@@ -10,13 +10,13 @@ from types import SimpleNamespace
 import pytest
 from pytest import approx
 
-from jobmem_exporter.catalogue import SCAN_RATE
-from jobmem_exporter.text import GIB, MIB
-from jobmem_grafana.trend import GROWTH
+from jobmem_exporter.base.catalogue import SCAN_RATE
+from jobmem_exporter.base.units import GIB, MIB
+from jobmem_grafana.rules.lasting_growth import GROWTH
 from tests.exporter.driver import Driver, device, process
-from tests.grafana.lab_site import open_folder, site
-from tests.grafana.viewer import View
+from tests.grafana.dashboards.viewer import View
 from tests.support import wait_for
+from tests.support.lab_site import open_folder, site
 
 RUN_ID = 'it\'s "<b>" (a|b).*'
 FORECAST = "JobmemLimitForecast"

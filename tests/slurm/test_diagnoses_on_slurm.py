@@ -6,10 +6,10 @@ import shutil
 import pytest
 
 from jobmem_analysis.diagnose import diagnose
-from jobmem_analysis.readers.recordings import read_recordings
-from jobmem_exporter.text import MIB
-from tests.slurm.jobs import HEALTHY, submit
+from jobmem_analysis.readers.recording.assembly import read_recordings
+from jobmem_exporter.base.units import MIB
 from tests.support import wait_for
+from tests.support.lab_jobs import HEALTHY, submit
 
 TOO_BIG = """python -c 'import time; time.sleep({}); b"x" * 900_000_000'"""
 HALFWAY = """python grow.py 3 300 &

@@ -68,3 +68,11 @@ def gone(process):
         return process.status() == psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return True
+
+
+@contextmanager
+def neighbour(prefix, mib):
+    program = f"import sys; kept = b'x' * ({mib} << 20); print(flush=True); sys.stdin.read()"
+    with subprocess.Popen([*prefix, sys.executable, "-c", program], stdin=-1, stdout=-1) as process:
+        process.stdout.readline()
+        yield process

@@ -8,8 +8,8 @@ import subprocess
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from jobmem_analysis.run import Ending, Task
-from jobmem_exporter.schedulers import whole_number
+from jobmem_analysis.model.run import Ending, Task
+from jobmem_exporter.base.schedulers import whole_number
 
 _FIELDS = "JobIDRaw,State,ExitCode,Start,End,TimelimitRaw"
 _COMMAND = ("sacct", "--duplicates", "--noheader", "--parsable2", f"--format={_FIELDS}")

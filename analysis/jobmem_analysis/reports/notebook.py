@@ -1,9 +1,9 @@
 """How a run and a diagnosis display in a notebook."""
 
-from jobmem_analysis.diagnosis import Diagnosis
-from jobmem_analysis.reports.html import render, summary_of
-from jobmem_analysis.reports.listings import run_listing, task_listing
-from jobmem_analysis.run import Run
+from jobmem_analysis.model.diagnosis import Diagnosis
+from jobmem_analysis.model.run import Run
+from jobmem_analysis.reports.html.diagnosis import render, summary_of
+from jobmem_analysis.reports.html.listings import run_listing, task_listing
 
 # As many as pandas shows of a long frame.
 _MOST_ROWS = 10

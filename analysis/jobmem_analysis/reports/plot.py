@@ -8,14 +8,11 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from jobmem_analysis.diagnose import diagnose
-from jobmem_analysis.diagnosis import Diagnosis
+from jobmem_analysis.model.diagnosis import Diagnosis
 from jobmem_analysis.reports.charts.layers import FIT_COLOUR
 from jobmem_analysis.reports.charts.model import GREY, Chart, shorten
 from jobmem_analysis.reports.charts.selection import charts_of
-from jobmem_analysis.run import Run
-from jobmem_exporter.errors import InputError
-from jobmem_exporter.text import printable
+from jobmem_exporter.base.text import printable
 
 # What users wrote is text, whatever dollar signs it has and whatever their matplotlibrc says.
 _PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
@@ -30,13 +27,7 @@ class _Figure(Figure):
         return image.getvalue()
 
 
-def plot(subject: Run | Diagnosis) -> Figure:
-    """A figure with one axes for each chart of the HTML report. Their data are in seconds and bytes."""
-    if not isinstance(subject, Run | Diagnosis):
-        raise InputError(
-            f"plot takes a run or a diagnosis, not a {type(subject).__name__}. Use jobmem.load first."
-        )
-    diagnosis = diagnose(subject) if isinstance(subject, Run) else subject
+def figure_of(diagnosis: Diagnosis) -> Figure:
     charts = charts_of(diagnosis)
     heights = [3.4] + [2.0] * (len(charts) - 1)
     figure = _Figure(figsize=(10, sum(heights) + 0.4), layout="constrained")

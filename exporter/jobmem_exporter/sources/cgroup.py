@@ -5,6 +5,7 @@ import re
 from contextlib import suppress
 from typing import NamedTuple
 
+from jobmem_exporter.base.schedulers import match_cgroup
 from jobmem_exporter.sources.files import parse_counters, read, read_all
 from jobmem_exporter.sources.mounts import Mount, read_mounts
 
@@ -192,3 +193,9 @@ def _text(path: str) -> bytes:
 def _number(path: str) -> int | None:
     text = _text(path).strip()
     return int(text) if text.isdigit() and len(text) <= 20 else None
+
+
+def job_cgroup(cgroup: Cgroup | None) -> Cgroup | None:
+    """The cgroup of the scheduler's job around this one, if there is one and it can be seen."""
+    job = match_cgroup(cgroup.path) if cgroup else None
+    return Cgroup(job.path, cgroup.version, cgroup.mount_point) if cgroup and job else None

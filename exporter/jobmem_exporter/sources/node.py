@@ -3,7 +3,7 @@
 import os
 import re
 
-from jobmem_exporter.sample import ShmSample
+from jobmem_exporter.base.sample import ShmSample
 from jobmem_exporter.sources.files import read, read_all
 
 

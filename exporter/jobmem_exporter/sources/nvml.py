@@ -1,4 +1,4 @@
-"""NVIDIA's management library. Any call can hang for good, so only the child of `gpu.py` runs this."""
+"""NVIDIA's management library. Any call can hang for good, so only `GpuWatcher`'s child runs this."""
 
 import json
 import os
@@ -10,7 +10,7 @@ from typing import Any
 
 import pynvml
 
-from jobmem_exporter.sample import GpuSample
+from jobmem_exporter.base.sample import GpuSample
 
 # The kernel's ceiling for pid_max. A larger PID comes from a garbled record.
 LARGEST_PID = 1 << 22

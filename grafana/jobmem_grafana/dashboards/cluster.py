@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from jobmem_exporter import catalogue
+from jobmem_exporter.base import catalogue
 from jobmem_grafana.config import Config
 from jobmem_grafana.dashboards.job_tables import MOST_ROWS, RANGE, columns_now, columns_over_range, job_table
 from jobmem_grafana.dashboards.page import chosen, page, variable

@@ -2,9 +2,8 @@
 
 from typing import Any
 
-from jobmem_exporter import catalogue
-from jobmem_exporter.catalogue import Metric
-from jobmem_grafana import trend
+from jobmem_exporter.base import catalogue
+from jobmem_exporter.base.catalogue import Metric
 from jobmem_grafana.config import Config
 from jobmem_grafana.dashboards.job_tables import RANGE, columns_over_range, job_table
 from jobmem_grafana.dashboards.page import chosen, page, variable
@@ -20,6 +19,7 @@ from jobmem_grafana.dashboards.panels import (
 )
 from jobmem_grafana.notation import span
 from jobmem_grafana.promql import owned, select
+from jobmem_grafana.rules import lasting_growth
 
 _JOB = chosen("jobid")
 _HERE = (_JOB, chosen("instance"))
@@ -68,14 +68,14 @@ def _headlines(config: Config) -> list[Any]:
             "Growth",
             "Lasting growth on the worst node, from the recording rules. A young job has no figure yet.",
             BYTES_PER_SECOND,
-            f"max({_of(trend.GROWTH)})",
+            f"max({_of(lasting_growth.GROWTH)})",
             "unknown",
         ),
         stat(
             "Time to memory limit",
             "On the worst node, if the growth continues.",
             SECONDS,
-            f"min({trend.seconds_to_limit(config, *_HERE)})",
+            f"min({lasting_growth.seconds_to_limit(config, *_HERE)})",
             "no forecast",
         ),
         stat(
@@ -132,14 +132,18 @@ def _graphs(config: Config) -> list[list[Any]]:
         BYTES_PER_SECOND,
         {
             "{{node}} slope": _by_node(f"deriv({_of(catalogue.JOB_HELD)}[{window}])"),
-            "{{node}} lasting": _by_node(_of(trend.GROWTH)),
+            "{{node}} lasting": _by_node(_of(lasting_growth.GROWTH)),
         },
     )
     to_limit = graph(
         "Time to the memory limit",
         "If the lasting growth continues. Absent while there is none, or while the limit is far off.",
         SECONDS,
-        {"{{node}}": _by_node(f"{trend.seconds_to_limit(config, *_HERE)} < {config.furthest_forecast}")},
+        {
+            "{{node}}": _by_node(
+                f"{lasting_growth.seconds_to_limit(config, *_HERE)} < {config.furthest_forecast}"
+            )
+        },
     )
     gpu = graph(
         "GPU memory",

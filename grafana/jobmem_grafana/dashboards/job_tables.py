@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-from jobmem_exporter import catalogue
-from jobmem_grafana import trend
+from jobmem_exporter.base import catalogue
 from jobmem_grafana.config import Config
 from jobmem_grafana.dashboards.panels import BYTES, BYTES_PER_SECOND, COUNT, SECONDS, SHARE, Column, table
 from jobmem_grafana.promql import ON_JOB, owned, select
+from jobmem_grafana.rules import lasting_growth
 
 LABELS = ("jobid", "user", "run_id", "job_name", "node")
 RANGE = "$__range"
@@ -24,8 +24,8 @@ def columns_now(config: Config, *matchers: str) -> dict[str, Column]:
         Column("Unused", BYTES, f"{limit} - {held}"),
         Column("Cache", BYTES, select(catalogue.JOB_CACHE, *matchers)),
         Column("GPU", BYTES, f"sum without (uuid) ({select(catalogue.JOB_GPU, *matchers)})"),
-        Column("Growth", BYTES_PER_SECOND, f"{select(trend.GROWTH, *matchers)} > 0"),
-        Column("Time to limit", SECONDS, trend.seconds_to_limit(config, *matchers)),
+        Column("Growth", BYTES_PER_SECOND, f"{select(lasting_growth.GROWTH, *matchers)} > 0"),
+        Column("Time to limit", SECONDS, lasting_growth.seconds_to_limit(config, *matchers)),
     )
 
 

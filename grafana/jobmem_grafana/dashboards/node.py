@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from jobmem_exporter import catalogue
+from jobmem_exporter.base import catalogue
 from jobmem_grafana.config import Config
 from jobmem_grafana.dashboards.job_tables import columns_now, job_table
 from jobmem_grafana.dashboards.page import chosen, page, variable

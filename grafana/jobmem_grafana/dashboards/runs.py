@@ -4,14 +4,14 @@ from typing import Any
 
 from grafanalib import core
 
-from jobmem_exporter import catalogue
-from jobmem_exporter.catalogue import Metric
-from jobmem_grafana import trend
+from jobmem_exporter.base import catalogue
+from jobmem_exporter.base.catalogue import Metric
 from jobmem_grafana.config import Config
 from jobmem_grafana.dashboards.job_tables import RANGE, columns_over_range
 from jobmem_grafana.dashboards.page import chosen, page, variable
 from jobmem_grafana.dashboards.panels import BYTES, BYTES_PER_SECOND, LIMIT, Column, graph, peaks, table
 from jobmem_grafana.promql import latest, owned, select
+from jobmem_grafana.rules import lasting_growth
 
 _RUNS = chosen("run_id")
 _JOBS = chosen("jobid")
@@ -24,7 +24,7 @@ def dashboard(config: Config) -> dict[str, Any]:
         variable("jobid", "", select(catalogue.JOB_INFO, _RUNS), many=True, everything=""),
     ]
     # A mean would rank a job that loaded its data and stopped above one that leaks.
-    growth = Column("Latest growth", BYTES_PER_SECOND, latest(select(trend.GROWTH, _JOBS), RANGE))
+    growth = Column("Latest growth", BYTES_PER_SECOND, latest(select(lasting_growth.GROWTH, _JOBS), RANGE))
     summary = table(
         "Runs compared",
         "Each figure is from the run's worst job and node in this period. `jobmem compare A B` says more.",

@@ -7,13 +7,13 @@ from typing import Any
 
 import pandas as pd
 
+from jobmem_analysis.model.run import Run
 from jobmem_analysis.readers.logs import mprof
 from jobmem_analysis.readers.logs.options import Options
 from jobmem_analysis.readers.logs.table import frame_table, text_table
 from jobmem_analysis.readers.logs.tasks import table_tasks
-from jobmem_analysis.run import Run
-from jobmem_exporter.errors import InputError, NotFoundError
-from jobmem_exporter.text import MIB, size
+from jobmem_exporter.base.errors import InputError, NotFoundError
+from jobmem_exporter.base.units import MIB, size
 
 # A week of psrecord or prmon at one sample a second fits.
 MAX_FILE_BYTES = 128 * MIB

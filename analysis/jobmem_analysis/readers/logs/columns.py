@@ -5,12 +5,12 @@ from collections.abc import Iterable, Mapping
 
 import pandas as pd
 
+from jobmem_analysis.model.run import JOB_COLUMNS
 from jobmem_analysis.readers.logs.numbers import sample, split_unit
 from jobmem_analysis.readers.logs.options import Options
 from jobmem_analysis.readers.logs.table import Table
 from jobmem_analysis.readers.logs.units import BYTES, SECONDS
-from jobmem_analysis.run import JOB_COLUMNS
-from jobmem_exporter.errors import InputError
+from jobmem_exporter.base.errors import InputError
 
 KINDS = ("anon_bytes", "shmem_bytes", "kernel_bytes", "swap_bytes")
 

@@ -5,11 +5,11 @@ import re
 import numpy as np
 import pandas as pd
 
+from jobmem_analysis.model.run import Task, Track
 from jobmem_analysis.readers.logs.rounds import process_rows
 from jobmem_analysis.readers.logs.table import is_cut
-from jobmem_analysis.run import Task, Track
-from jobmem_exporter.errors import InputError
-from jobmem_exporter.text import MIB
+from jobmem_exporter.base.errors import InputError
+from jobmem_exporter.base.units import MIB
 
 _SAMPLE = re.compile(
     r"^[ \t]{0,9}(?:MEM|CHLD[ \t]+(\d{1,10}))[ \t]+(\d{1,9}(?:\.\d+)?)[ \t]+(\d{1,10}(?:\.\d+)?)[ \t]*$",

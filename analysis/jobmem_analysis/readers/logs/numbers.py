@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from jobmem_analysis.readers.logs.table import Table
-from jobmem_exporter.errors import InputError
+from jobmem_exporter.base.errors import InputError
 
 # This many cells, spread over a column, are enough to tell what it holds and how it is written.
 SAMPLE_CELLS = 500

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from jobmem_analysis.readers.logs.units import BYTES, SECONDS
-from jobmem_exporter.errors import InputError
+from jobmem_exporter.base.errors import InputError
 
 
 @dataclass(frozen=True)

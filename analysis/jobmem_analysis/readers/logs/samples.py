@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
+from jobmem_analysis.model.run import TotalsSource
 from jobmem_analysis.readers.logs import tools
 from jobmem_analysis.readers.logs.columns import KINDS, find, has_sizes, measured_columns, time_columns, words
 from jobmem_analysis.readers.logs.numbers import quantities
@@ -13,8 +14,7 @@ from jobmem_analysis.readers.logs.options import Options
 from jobmem_analysis.readers.logs.sizes import read_sizes
 from jobmem_analysis.readers.logs.table import Table
 from jobmem_analysis.readers.logs.times import DAY, read_times
-from jobmem_analysis.run import TotalsSource
-from jobmem_exporter.errors import InputError
+from jobmem_exporter.base.errors import InputError
 
 # A longer log has a stray time in it, or the wrong unit.
 MAX_SECONDS = 5 * 365 * DAY

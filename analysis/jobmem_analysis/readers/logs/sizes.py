@@ -7,8 +7,8 @@ from jobmem_analysis.readers.logs.numbers import quantities
 from jobmem_analysis.readers.logs.options import Options
 from jobmem_analysis.readers.logs.table import Table
 from jobmem_analysis.readers.logs.units import BYTES, SI_AND_BINARY_BYTES
-from jobmem_exporter.errors import InputError
-from jobmem_exporter.text import KIB, MIB, TIB
+from jobmem_exporter.base.errors import InputError
+from jobmem_exporter.base.units import KIB, MIB, TIB
 
 # No node has this much, so a number that would exceed it as KiB is in bytes.
 MOST_MEMORY_BYTES = 32 * TIB

@@ -10,7 +10,7 @@ from typing import Any
 import pandas as pd
 
 from jobmem_analysis.readers.logs.units import BYTES, SECONDS
-from jobmem_exporter.errors import InputError
+from jobmem_exporter.base.errors import InputError
 
 # The header is looked for among this many lines, and the rows below it confirm the choice.
 HEAD_LINES = 100

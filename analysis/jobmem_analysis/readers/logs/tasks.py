@@ -4,12 +4,12 @@ from typing import Any
 
 import pandas as pd
 
+from jobmem_analysis.model.run import JOB_COLUMNS, Task, Track
 from jobmem_analysis.readers.logs.options import Options
 from jobmem_analysis.readers.logs.rounds import places_in_burst, process_rows, round_times
 from jobmem_analysis.readers.logs.samples import Samples, read_samples
 from jobmem_analysis.readers.logs.table import Table
-from jobmem_analysis.run import JOB_COLUMNS, Task, Track
-from jobmem_exporter.errors import InputError
+from jobmem_exporter.base.errors import InputError
 
 # Each is judged alone, which takes some milliseconds.
 MAX_TRACKS = 2000

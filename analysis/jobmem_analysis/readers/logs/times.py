@@ -14,7 +14,7 @@ from jobmem_analysis.readers.logs.numbers import quantities, sample, split_unit
 from jobmem_analysis.readers.logs.options import Options
 from jobmem_analysis.readers.logs.table import Table
 from jobmem_analysis.readers.logs.units import SECONDS
-from jobmem_exporter.errors import InputError
+from jobmem_exporter.base.errors import InputError
 
 DAY = 86400
 # From 2001 to 2100. The range is narrower than a factor of 1000, so a timestamp's size gives its unit.

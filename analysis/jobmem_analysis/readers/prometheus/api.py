@@ -9,7 +9,7 @@ from urllib.parse import urlencode
 import requests
 
 from jobmem_analysis.readers.prometheus.settings import PREFIX, Settings
-from jobmem_exporter.errors import ServiceError
+from jobmem_exporter.base.errors import ServiceError
 
 _CONNECT_SECONDS = 10
 # Longer than the server's own two minutes, so that its explanation arrives first.

@@ -5,15 +5,15 @@ from typing import NamedTuple
 
 from jobmem_analysis.readers.prometheus.labels import by_job, own
 from jobmem_analysis.readers.prometheus.matrix import Series
-from jobmem_analysis.readers.prometheus.promql import one_of
-from jobmem_analysis.readers.prometheus.stays import (
+from jobmem_analysis.readers.prometheus.node_attempts import (
     JOB_METRICS,
     Measured,
     cut_into_attempts,
     without_replicas,
 )
+from jobmem_analysis.readers.prometheus.promql import one_of
 from jobmem_analysis.readers.prometheus.store import PIECE_SAMPLES, Period, Store
-from jobmem_exporter.catalogue import JOB_HELD, JOB_START
+from jobmem_exporter.base.catalogue import JOB_HELD, JOB_START
 
 # Keeps a selector short enough for the server to match quickly.
 _BATCH_PLACES = 150
@@ -53,7 +53,7 @@ def measure(store: Store, places: Sequence[Place], period: Period) -> Iterator[l
         earliest = min([period.start, *(float(start.values.min()) for start in starts)])
         life = Period(max(earliest, period.start - _LONGEST_JOB_SECONDS), period.end)
         for measured in _fetch(store, batch, life):
-            yield [one for one in measured if one.stay.last_seen_at >= period.start]
+            yield [one for one in measured if one.on_node.last_seen_at >= period.start]
 
 
 def _fetch(store: Store, places: Sequence[Place], life: Period) -> Iterator[list[Measured]]:

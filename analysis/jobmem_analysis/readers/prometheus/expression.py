@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from jobmem_analysis.model.run import Run
 from jobmem_analysis.readers.prometheus.api import RefusedError
 from jobmem_analysis.readers.prometheus.matrix import Series, check_series_count, merged, run_from_series
 from jobmem_analysis.readers.prometheus.promql import SELECTOR
@@ -15,9 +16,8 @@ from jobmem_analysis.readers.prometheus.store import (
     Period,
     Store,
 )
-from jobmem_analysis.run import Run
-from jobmem_exporter.errors import InputError, NotFoundError, ServiceError
-from jobmem_exporter.text import duration
+from jobmem_exporter.base.errors import InputError, NotFoundError, ServiceError
+from jobmem_exporter.base.units import duration
 
 # Prometheus's default scrape interval.
 _STEP_SECONDS = 60

@@ -1,13 +1,13 @@
-"""Stays on nodes, gathered into attempts, and attempts into jobs. No I/O."""
+"""Node attempts on nodes, gathered into attempts, and attempts into jobs. No I/O."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from jobmem_analysis.readers.prometheus.stays import Stay
+from jobmem_analysis.model.run import Ending, Task, Track
+from jobmem_analysis.readers.prometheus.node_attempts import NodeAttempt
 from jobmem_analysis.readers.prometheus.store import LOOKBACK_SECONDS
-from jobmem_analysis.run import Ending, Task, Track
-from jobmem_exporter.schedulers import whole_number
+from jobmem_exporter.base.schedulers import whole_number
 
 # A requeued job seldom waits longer than this, and a job ID seldom comes round again sooner.
 _LONGEST_REQUEUE_SECONDS = 7 * 86400
@@ -19,13 +19,13 @@ _MISSED_SCRAPES = 3
 class Attempt:
     """One attempt of a job, on all of its nodes."""
 
-    stays: tuple[Stay, ...]
+    on_nodes: tuple[NodeAttempt, ...]
     number: int = 0
     requeued: bool = False
 
     @property
-    def first(self) -> Stay:
-        return self.stays[0]
+    def first(self) -> NodeAttempt:
+        return self.on_nodes[0]
 
     @property
     def started_at(self) -> float:
@@ -33,22 +33,22 @@ class Attempt:
 
     @property
     def last_seen_at(self) -> float:
-        return max(stay.last_seen_at for stay in self.stays)
+        return max(on_node.last_seen_at for on_node in self.on_nodes)
 
     @property
     def deadline_at(self) -> float | None:
-        return next((stay.deadline_at for stay in self.stays if stay.deadline_at), None)
+        return next((on_node.deadline_at for on_node in self.on_nodes if on_node.deadline_at), None)
 
     def label(self, name: str) -> str | None:
         """An info label, from whichever node knows it."""
-        return next((stay.info[name] for stay in self.stays if stay.info[name]), None)
+        return next((on_node.info[name] for on_node in self.on_nodes if on_node.info[name]), None)
 
     @property
     def oom_killed(self) -> bool:
-        return any(stay.oom_killed for stay in self.stays)
+        return any(on_node.oom_killed for on_node in self.on_nodes)
 
     def ending(self, now: float) -> Ending:
-        if not self.requeued and any(is_running(stay, now) for stay in self.stays):
+        if not self.requeued and any(is_running(on_node, now) for on_node in self.on_nodes):
             return "running"
         if self.oom_killed:
             return "oom-kill"
@@ -75,20 +75,20 @@ Job = Sequence[Attempt]
 """In order of time."""
 
 
-def is_running(stay: Stay, now: float) -> bool:
-    silence = now - stay.last_seen_at
-    return not stay.ended and silence <= max(LOOKBACK_SECONDS, _MISSED_SCRAPES * stay.interval_seconds)
+def is_running(on_node: NodeAttempt, now: float) -> bool:
+    silence = now - on_node.last_seen_at
+    return not on_node.ended and silence <= max(LOOKBACK_SECONDS, _MISSED_SCRAPES * on_node.interval_seconds)
 
 
-def gather(stays: Iterable[Stay]) -> list[Job]:
+def gather(on_nodes: Iterable[NodeAttempt]) -> list[Job]:
     """The jobs, in the order in which they started."""
-    namesakes: defaultdict[object, list[list[Stay]]] = defaultdict(list)
-    for stay in sorted(stays, key=lambda stay: (stay.started_at, stay.node)):
-        groups = namesakes[stay.jobid, stay.cluster, stay.scheduled]
-        if group := next((group for group in reversed(groups) if _joins(stay, group)), None):
-            group.append(stay)
+    namesakes: defaultdict[object, list[list[NodeAttempt]]] = defaultdict(list)
+    for on_node in sorted(on_nodes, key=lambda on_node: (on_node.started_at, on_node.node)):
+        groups = namesakes[on_node.jobid, on_node.cluster, on_node.scheduled]
+        if group := next((group for group in reversed(groups) if _joins(on_node, group)), None):
+            group.append(on_node)
         else:
-            groups.append([stay])
+            groups.append([on_node])
     jobs: list[list[Attempt]] = []
     for groups in namesakes.values():
         attempts = [Attempt(tuple(group)) for group in groups]
@@ -101,13 +101,14 @@ def gather(stays: Iterable[Stay]) -> list[Job]:
     return sorted(map(_numbered, jobs), key=lambda job: job[0].started_at)
 
 
-def _joins(stay: Stay, group: Sequence[Stay]) -> bool:
+def _joins(on_node: NodeAttempt, group: Sequence[NodeAttempt]) -> bool:
     """The nodes of one attempt overlap in time. Without a scheduler, each command is on its own."""
-    if not stay.scheduled or _differ(Attempt((stay,)), Attempt(tuple(group)), "user", "attempt"):
+    if not on_node.scheduled or _differ(Attempt((on_node,)), Attempt(tuple(group)), "user", "attempt"):
         return False
     # Another node may have lived on for up to an interval after it was last seen.
     return any(
-        stay.started_at <= other.last_seen_at + (other.interval_seconds if other.node != stay.node else 0)
+        on_node.started_at
+        <= other.last_seen_at + (other.interval_seconds if other.node != on_node.node else 0)
         for other in group
     )
 
@@ -130,5 +131,5 @@ def _numbered(attempts: Sequence[Attempt]) -> Job:
     job: list[Attempt] = []
     for attempt in attempts:
         number = whole_number(attempt.label("attempt")) or (job[-1].number + 1 if job else 0)
-        job.append(Attempt(attempt.stays, number, requeued=attempt is not attempts[-1]))
+        job.append(Attempt(attempt.on_nodes, number, requeued=attempt is not attempts[-1]))
     return job

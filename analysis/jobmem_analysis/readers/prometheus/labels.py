@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 
 from jobmem_analysis.readers.prometheus.matrix import Floats, Series
-from jobmem_exporter.catalogue import METRICS
+from jobmem_exporter.base.catalogue import METRICS
 
 Origin = tuple[tuple[str, str], ...]
 """The labels of the scrape target: `instance`, `job`, and any such as `cluster` or `replica`."""

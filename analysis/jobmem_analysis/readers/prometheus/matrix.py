@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from jobmem_analysis.run import Run, Task, Track
-from jobmem_exporter.errors import InputError
+from jobmem_analysis.model.run import Run, Task, Track
+from jobmem_exporter.base.errors import InputError
 
 Floats = NDArray[np.float64]
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from jobmem_analysis.model.run import Run
 from jobmem_analysis.readers.prometheus import targets
 from jobmem_analysis.readers.prometheus.api import ask
 from jobmem_analysis.readers.prometheus.batches import Place, in_batches, matchers, measure, places_of
@@ -13,16 +14,15 @@ from jobmem_analysis.readers.prometheus.expression import read_expression
 from jobmem_analysis.readers.prometheus.jobs import gather
 from jobmem_analysis.readers.prometheus.labels import by_job
 from jobmem_analysis.readers.prometheus.matrix import Series
+from jobmem_analysis.readers.prometheus.node_attempts import Measured, NodeAttempt
 from jobmem_analysis.readers.prometheus.promql import RANGED
 from jobmem_analysis.readers.prometheus.settings import PREFIX, read_settings
-from jobmem_analysis.readers.prometheus.stays import Measured, Stay
 from jobmem_analysis.readers.prometheus.store import MAX_SAMPLES, Period, Store
 from jobmem_analysis.readers.prometheus.tracks import NODE_METRICS, PROCESS_METRICS, Details, build_track
-from jobmem_analysis.run import Run
-from jobmem_exporter.catalogue import JOB_HELD, NODE_INFO, Metric
-from jobmem_exporter.errors import InputError, NotFoundError, ServiceError
-from jobmem_exporter.exposition import label
-from jobmem_exporter.text import counted, duration, parse_duration
+from jobmem_exporter.base.catalogue import JOB_HELD, NODE_INFO, Metric, label
+from jobmem_exporter.base.errors import InputError, NotFoundError, ServiceError
+from jobmem_exporter.base.text import counted
+from jobmem_exporter.base.units import duration, parse_duration
 
 # Twice what Prometheus keeps by default, and within what Thanos and Mimir allow one query.
 _DEFAULT_SINCE = "30d"
@@ -71,23 +71,25 @@ def _no_exporter(site_matchers: str) -> str:
 def _read_target(store: Store, target: str, period: Period) -> Run:
     places = places_of(targets.find(store, target, period))
     measured = {
-        one.stay: one for some in measure(store, _all_nodes(store, places, period), period) for one in some
+        one.on_node: one for some in measure(store, _all_nodes(store, places, period), period) for one in some
     }
     choice = targets.choose(gather(measured), target)
     if not choice.jobs:
         raise _not_found(store, target, period, seen=bool(places) and not measured)
     attempts = [attempt for job in choice.jobs for attempt in job]
-    details = _read_details(store, [measured[stay] for attempt in attempts for stay in attempt.stays])
+    details = _read_details(
+        store, [measured[on_node] for attempt in attempts for on_node in attempt.on_nodes]
+    )
     tasks = []
     for attempt in attempts:
         tracks = [
             build_track(
-                measured[stay],
+                measured[on_node],
                 attempt.started_at,
-                details.get(stay, {}),
-                choice.notes if stay in details else (*choice.notes, _NO_DETAILS),
+                details.get(on_node, {}),
+                choice.notes if on_node in details else (*choice.notes, _NO_DETAILS),
             )
-            for stay in attempt.stays
+            for on_node in attempt.on_nodes
         ]
         tasks.append(attempt.as_task(tracks, period.end))
     run_id = next(filter(None, (attempt.label("run_id") for attempt in attempts)), None)
@@ -125,29 +127,33 @@ def _not_found(store: Store, target: str, period: Period, seen: bool) -> NotFoun
     )
 
 
-def _read_details(store: Store, measured: Sequence[Measured]) -> dict[Stay, Details]:
-    stays = list(_worth_details(measured))
-    life = Period(min(stay.started_at for stay in stays), max(stay.last_seen_at for stay in stays) + 1)
-    places = [Place(stay.jobid, stay.instance) for stay in stays]
+def _read_details(store: Store, measured: Sequence[Measured]) -> dict[NodeAttempt, Details]:
+    on_nodes = list(_worth_details(measured))
+    life = Period(
+        min(on_node.started_at for on_node in on_nodes), max(on_node.last_seen_at for on_node in on_nodes) + 1
+    )
+    places = [Place(on_node.jobid, on_node.instance) for on_node in on_nodes]
     of_jobs, of_nodes = matchers(places)
-    details: dict[Stay, defaultdict[Metric, list[Series]]] = {stay: defaultdict(list) for stay in stays}
+    details: dict[NodeAttempt, defaultdict[Metric, list[Series]]] = {
+        on_node: defaultdict(list) for on_node in on_nodes
+    }
     for metric in (*PROCESS_METRICS, *NODE_METRICS):
         per_job = "jobid" in metric.labels
         found = by_job(store.samples(store.selector(metric, of_jobs if per_job else "", of_nodes), life))
-        for stay in stays:
-            for origin in stay.origins:
-                details[stay][metric] += found[stay.jobid if per_job else "", origin]
+        for on_node in on_nodes:
+            for origin in on_node.origins:
+                details[on_node][metric] += found[on_node.jobid if per_job else "", origin]
     return dict(details)
 
 
-def _worth_details(measured: Sequence[Measured]) -> Iterator[Stay]:
+def _worth_details(measured: Sequence[Measured]) -> Iterator[NodeAttempt]:
     def late_rise(one: Measured) -> float:
         held = one.columns["held_bytes"]
         return float(held[len(held) // 2 :].max() - held[: len(held) // 2 + 1].max())
 
     rows = 0.0
     for one in sorted(measured, key=late_rise, reverse=True)[:_DETAILED_NODES]:
-        yield one.stay
+        yield one.on_node
         rows += np.nansum(one.columns.get("processes", 0))
         if rows > _DETAILED_PROCESS_ROWS:
             return

@@ -10,7 +10,7 @@ import requests
 from requests.auth import HTTPBasicAuth
 
 from jobmem_analysis.readers.prometheus.promql import MATCHERS
-from jobmem_exporter.errors import InputError
+from jobmem_exporter.base.errors import InputError
 
 PREFIX = "JOBMEM_PROMETHEUS_"
 

@@ -11,8 +11,8 @@ import numpy as np
 from jobmem_analysis.readers.prometheus.api import TooMuchError, ask
 from jobmem_analysis.readers.prometheus.matrix import Series, merged, parse_matrix
 from jobmem_analysis.readers.prometheus.settings import Settings
-from jobmem_exporter.catalogue import Metric
-from jobmem_exporter.errors import ServiceError
+from jobmem_exporter.base.catalogue import Metric
+from jobmem_exporter.base.errors import ServiceError
 
 # An answer of this many samples is 7 MB of JSON, and about 40 MB while it is parsed.
 PIECE_SAMPLES = 250_000

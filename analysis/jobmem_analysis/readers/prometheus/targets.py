@@ -13,9 +13,10 @@ from jobmem_analysis.readers.prometheus.matrix import Series
 from jobmem_analysis.readers.prometheus.promql import equals
 from jobmem_analysis.readers.prometheus.settings import PREFIX
 from jobmem_analysis.readers.prometheus.store import Period, Store
-from jobmem_exporter.catalogue import JOB_INFO, JOB_START
-from jobmem_exporter.errors import InputError, NotFoundError
-from jobmem_exporter.text import counted, duration
+from jobmem_exporter.base.catalogue import JOB_INFO, JOB_START
+from jobmem_exporter.base.errors import InputError, NotFoundError
+from jobmem_exporter.base.text import counted
+from jobmem_exporter.base.units import duration
 
 _ARRAY_TASK = re.compile(r"(\d+)_(\d+)")
 # The search for a user's latest job widens through these, so that it seldom reads all of their jobs.
@@ -65,7 +66,7 @@ def choose(jobs: Sequence[Job], target: str) -> Choice:
     by_run = _own_if_any([job for job in jobs if any(one.label("run_id") == target for one in job)])
     owners = {job[-1].label("user"): job[-1].first for job in by_run}
     if len(owners) > 1:
-        latest = ", ".join(f"{user} ({stay.jobid} on {stay.node})" for user, stay in owners.items())
+        latest = ", ".join(f"{user} ({on_node.jobid} on {on_node.node})" for user, on_node in owners.items())
         raise InputError(f"Several users have a run called {target}: {latest}. Name one job by its ID.")
     return Choice(by_run)
 

@@ -1,17 +1,18 @@
-"""A stay's columns as a track, with its processes and its node's devices where they were fetched."""
+"""A node attempt's columns as a track, with its processes and its node's devices where they were fetched."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 
+from jobmem_analysis.model.run import Track
 from jobmem_analysis.readers.prometheus.labels import by_label, own, values_at
 from jobmem_analysis.readers.prometheus.matrix import Floats, Series
-from jobmem_analysis.readers.prometheus.stays import Measured
-from jobmem_analysis.run import Track
-from jobmem_exporter import catalogue
-from jobmem_exporter.catalogue import Metric
-from jobmem_exporter.text import counted, duration
+from jobmem_analysis.readers.prometheus.node_attempts import Measured
+from jobmem_exporter.base import catalogue
+from jobmem_exporter.base.catalogue import Metric
+from jobmem_exporter.base.text import counted
+from jobmem_exporter.base.units import duration
 
 Details = Mapping[Metric, Sequence[Series]]
 
@@ -34,19 +35,19 @@ _GAP_SCRAPES = 5
 
 def build_track(measured: Measured, zero_at: float, details: Details, notes: Sequence[str] = ()) -> Track:
     """Its times count from `zero_at`. `details` may lack any metric."""
-    times, stay = measured.times, measured.stay
+    times, on_node = measured.times, measured.on_node
     job = {"time_s": times - zero_at, **measured.columns}
     job |= {name: values_at(details[metric], times) for name, metric in _SHM_COLUMNS.items() if details}
     if measured.gpu_bytes:
         job["gpu_bytes"] = pd.DataFrame(measured.gpu_bytes).sum(axis=1, min_count=1).to_numpy()
-    totals = stay.info["totals"]
+    totals = on_node.info["totals"]
     return Track.of(
         pd.DataFrame(job),
         _processes(details, times, zero_at),
         _stacked(list(_gpus(measured, details, zero_at))),
-        node=stay.node or None,
+        node=on_node.node or None,
         totals=totals if totals in ("cgroup", "processes") else "unknown",
-        tree_only=not stay.scheduled,
+        tree_only=not on_node.scheduled,
         notes=(*_gaps(measured, zero_at), *notes),
     )
 
@@ -100,11 +101,11 @@ def _gpus(measured: Measured, details: Details, zero_at: float) -> Iterator[pd.D
 
 
 def _gaps(measured: Measured, zero_at: float) -> list[str]:
-    stay = measured.stay
-    edges = np.concatenate([[stay.started_at], measured.times])
+    on_node = measured.on_node
+    edges = np.concatenate([[on_node.started_at], measured.times])
     lengths = np.diff(edges)
-    gaps = lengths[lengths > _GAP_SCRAPES * stay.interval_seconds]
-    if not len(gaps) or not stay.interval_seconds:
+    gaps = lengths[lengths > _GAP_SCRAPES * on_node.interval_seconds]
+    if not len(gaps) or not on_node.interval_seconds:
         return []
     longest = int(lengths.argmax())
     where = f"from {duration(edges[longest] - zero_at)} into the job" if longest else "at the job's start"

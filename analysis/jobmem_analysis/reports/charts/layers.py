@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from jobmem_analysis.curves.growth import Growth
+from jobmem_analysis.model.growth import Growth
 from jobmem_analysis.reports.charts.model import RED, SLICES, Chart, Layer
 from jobmem_analysis.reports.thinning import thin
-from jobmem_exporter.text import size
+from jobmem_exporter.base.units import size
 
 FIT_COLOUR = "currentColor"
 HEADROOM = 1.08

@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from jobmem_analysis.diagnosis import NodeDiagnosis
+from jobmem_analysis.model.diagnosis import NodeDiagnosis
+from jobmem_analysis.model.run import Mark, Task, Track
 from jobmem_analysis.reports.charts.layers import HEADROOM, area, chart, fitted, highest_held, with_limit
 from jobmem_analysis.reports.charts.model import BLUE, GREY, ORANGE, PURPLE, RED, SLICES, TEAL, Chart, Layer
 from jobmem_analysis.reports.thinning import thin
-from jobmem_analysis.run import Mark, Task, Track
 
 _KINDS = (
     ("anon_bytes", "Anonymous", BLUE),

@@ -6,9 +6,9 @@ from typing import Literal
 
 import numpy as np
 
+from jobmem_analysis.model.run import Mark
 from jobmem_analysis.reports.thinning import Floats
-from jobmem_analysis.run import Mark
-from jobmem_exporter.text import GIB, KIB, MIB, TIB, size
+from jobmem_exporter.base.units import GIB, KIB, MIB, TIB, size
 
 # About one for every two pixels of a chart on a desktop.
 SLICES = 400

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from jobmem_analysis.columns import process_series
-from jobmem_analysis.diagnosis import Diagnosis, TaskDiagnosis
+from jobmem_analysis.model.columns import process_series
+from jobmem_analysis.model.diagnosis import Diagnosis, TaskDiagnosis
+from jobmem_analysis.model.run import Task, Track
 from jobmem_analysis.reports.charts.layers import chart, highest_held, line, with_limit
 from jobmem_analysis.reports.charts.model import GREY, PALETTE, SLICES, Chart, shorten
-from jobmem_analysis.run import Task, Track
-from jobmem_exporter.text import counted
+from jobmem_exporter.base.text import counted
 
 # More lines than this make a chart no more telling, only larger.
 MOST_LINES = 40

@@ -2,11 +2,11 @@
 
 from itertools import cycle
 
-from jobmem_analysis.diagnosis import COUNTED, NodeDiagnosis
+from jobmem_analysis.model.diagnosis import COUNTED, NodeDiagnosis
+from jobmem_analysis.model.run import Task
 from jobmem_analysis.reports.charts.layers import area, chart, fitted, line, with_limit
 from jobmem_analysis.reports.charts.model import ORANGE, PALETTE, PURPLE, SLICES, TEAL, Chart, shorten
 from jobmem_analysis.reports.charts.parts import MOST_LINES
-from jobmem_analysis.run import Task
 
 _TITLES = {"files": "Open files", "threads": "Threads", "processes": "Running processes"}
 

@@ -1,6 +1,6 @@
 """Which charts a diagnosis gets, and in what order."""
 
-from jobmem_analysis.diagnosis import HOST_MEMORY, Diagnosis
+from jobmem_analysis.model.diagnosis import HOST_MEMORY, Diagnosis
 from jobmem_analysis.reports.charts.memory import cache_chart, held_chart
 from jobmem_analysis.reports.charts.model import Chart
 from jobmem_analysis.reports.charts.parts import nodes_chart, roles_chart, tasks_chart

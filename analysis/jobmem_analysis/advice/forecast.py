@@ -1,0 +1,53 @@
+"""Where a growth leads if it continues, and what a job without one should ask for."""
+
+import math
+
+from jobmem_analysis.causes.slopes import floor_slope
+from jobmem_analysis.model.columns import last, values
+from jobmem_analysis.model.diagnosis import MARGIN_BYTES, MARGIN_SHARE, Forecast, Resource
+from jobmem_analysis.model.growth import Growth, growth_window
+from jobmem_analysis.model.run import Task, Track
+from jobmem_exporter.base.units import GIB, MIB
+
+
+def forecast(growth: Growth, limit_bytes: int | None, task: Task, killed: bool) -> Forecast | None:
+    if growth.verdict != "leak" or not growth.rate_per_second or growth.level is None:
+        return None
+    rate, top = growth.rate_per_second, growth.level + growth.swing
+    slowest, fastest = growth.rate_range or (rate, rate)
+    to_limit = to_limit_range = needed = threatens = None
+    if limit_bytes:
+        headroom = 0.0 if killed else max(0.0, limit_bytes - top)
+        to_limit, to_limit_range = headroom / rate, (headroom / fastest, headroom / max(slowest, rate / 10))
+    if task.time_limit_seconds:
+        left = max(0.0, task.time_limit_seconds - growth.end_seconds)
+        needed = (top + slowest * left, top + fastest * left)
+        threatens = None if to_limit is None else to_limit < left
+    return Forecast(to_limit, to_limit_range, needed, True if killed else threatens)
+
+
+def seconds_to_full(track: Track, resource: Resource, growth: Growth) -> float | None:
+    """GPUs and /dev/shm fill up apart from the memory limit."""
+    if resource == "gpu":
+        spaces = [(frame, "used_bytes", "total_bytes") for _, frame in track.gpus.groupby("uuid")]
+    else:
+        spaces = [(track.job, "shm_used_bytes", "shm_size_bytes")] if resource == "shmem" else []
+    times = []
+    for frame, used, total in spaces:
+        working = frame[frame["time_s"] <= growth.end_seconds]
+        rate = floor_slope(values(working, "time_s"), values(working, used), growth_window(growth))
+        used_bytes, total_bytes = last(values(working, used)), last(values(working, total))
+        if (
+            used_bytes is not None
+            and total_bytes
+            and rate > (growth.rate_per_second or 0) / (2 * len(spaces))
+        ):
+            times.append(max(0, total_bytes - used_bytes) / rate)
+    return min(times, default=None)
+
+
+def request_bytes(required_bytes: int) -> int:
+    """With the margin, rounded up to a figure that one would type."""
+    wanted = required_bytes * (1 + MARGIN_SHARE) + MARGIN_BYTES
+    step = GIB if wanted > 8 * GIB else 100 * MIB if wanted > GIB else 10 * MIB
+    return math.ceil(wanted / step) * step

@@ -1,0 +1,1 @@
+"""Why memory grew: which processes, in which phase, and what holds it."""

@@ -1,0 +1,85 @@
+"""What a recording cannot see: work done elsewhere, closed files in a tmpfs, and the inside of a JVM."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from jobmem_analysis.model.columns import last, peak, values
+from jobmem_analysis.model.diagnosis import MARGIN_BYTES, MARGIN_SHARE
+from jobmem_analysis.model.run import Track
+from jobmem_exporter.base.launchers import CONTAINER_CLIENTS, MPI_LAUNCHERS, OTHER_CLIENTS, SLURM_CLIENTS
+from jobmem_exporter.base.units import MIB, size
+
+_IN_THE_JOB = "Submit the script with `jobmem sbatch`, or put jobmem inside: `srun jobmem run -- COMMAND`."
+_IN_THE_CONTAINER = "Run `jobmem run` inside the container."
+_THERE = "Put `jobmem run --` in front of the command that it starts."
+_LAUNCHERS = {
+    **dict.fromkeys(SLURM_CLIENTS, _IN_THE_JOB),
+    **dict.fromkeys(CONTAINER_CLIENTS, _IN_THE_CONTAINER),
+    **dict.fromkeys(OTHER_CLIENTS, _THERE),
+}
+# Their ranks on this node are their own descendants, and known by their rank.
+_MPI_LAUNCHERS = dict.fromkeys(MPI_LAUNCHERS, _THERE)
+# A launcher counts if it is there for this share of the run.
+_PRESENT_SHARE = 0.25
+# In cores: a script that waits for a launcher, and a client of unknown name that waits on a socket.
+_WAITING_CPU, _CLIENT_CPU = 0.05, 0.002
+_CLIENT_BYTES = 32 * MIB
+_LASTING_ROWS = 4
+
+
+class Elsewhere(NamedTuple):
+    sentence: str
+    idle: bool
+    """Nothing that was recorded did any work, so a flat curve says nothing."""
+
+
+def work_elsewhere(track: Track) -> Elsewhere | None:
+    frame = track.processes
+    if not track.tree_only or frame["time_s"].nunique() < 2:
+        return None
+    launchers = _LAUNCHERS if frame["rank"].notna().any() else _LAUNCHERS | _MPI_LAUNCHERS
+    presence = (
+        frame[frame["name"].isin(launchers)].groupby("name")["time_s"].nunique() / frame["time_s"].nunique()
+    )
+    late = track.job[track.job["time_s"] >= track.job["time_s"].iloc[-1] / 2]
+    cores = np.ptp(values(late, "cpu_seconds")) / max(np.ptp(values(late, "time_s")), 1e-9)
+    if len(presence) and presence.max() >= _PRESENT_SHARE:
+        name = str(presence.idxmax())
+        sentence = f"What {name} starts runs outside this command's processes and was not recorded."
+        return Elsewhere(f"{sentence} {launchers[name]}", bool(cores < _WAITING_CPU))
+    connected = frame.loc[frame["time_s"] >= late["time_s"].iloc[0], "sockets"].max() > 0
+    if connected and cores < _CLIENT_CPU and late["held_bytes"].max() < _CLIENT_BYTES:
+        sentence = "The command only waited on a socket, so its work may run in a server."
+        return Elsewhere(f"{sentence} Put `jobmem run --` in front of that.", True)
+    return None
+
+
+def untied_shm(track: Track) -> str | None:
+    """A sentence on files in a tmpfs that no process of the job holds, if they matter to its request."""
+    sizes = values(track.job, "shm_size_bytes")
+    rest = values(track.job, "shm_used_bytes") - np.nan_to_num(values(track.job, "shmem_bytes"))
+    # The columns follow whichever tmpfs fills fastest, and two of them cannot be compared.
+    rest = rest[np.isfinite(rest) & (sizes == last(sizes))]
+    if track.totals != "processes" or len(rest) < _LASTING_ROWS:
+        return None
+    # A segment that is about to be found in a process is in no process for a reading or two.
+    rise = sliding_window_view(rest, _LASTING_ROWS).min(axis=1).max() - rest[0]
+    if rise < (MARGIN_BYTES + MARGIN_SHARE * (peak(values(track.job, "held_bytes")) or 0)) / 2:
+        return None
+    return (
+        f"/dev/shm or another tmpfs grew by {size(rise)} in files that none of the job's processes"
+        " holds open. They may be anyone's, so the verdict leaves them out and there is no --mem advice."
+        " In a cgroup of its own (`jobmem sbatch`) the job's share is known."
+    )
+
+
+def managed_heap(track: Track) -> str | None:
+    frame = track.processes
+    if not ((frame["name"] == "java") & (frame["role"] == "main")).any():
+        return None
+    return (
+        "A JVM takes more heap than it uses, so a leak inside the heap shows here only once the heap has to"
+        " grow. Compare the sizes after each collection in -Xlog:gc, and bound the heap with -Xmx."
+    )

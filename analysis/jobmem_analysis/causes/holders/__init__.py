@@ -1,0 +1,1 @@
+"""The object that keeps the memory."""

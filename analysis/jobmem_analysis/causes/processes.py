@@ -1,0 +1,108 @@
+"""Which processes account for a growth."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jobmem_analysis.causes.slopes import floor_slope, floor_slopes
+from jobmem_analysis.model.columns import Floats, job_series, process_series, values
+from jobmem_analysis.model.diagnosis import Group, Grower, Resource
+from jobmem_analysis.model.growth import Growth, growth_window
+from jobmem_analysis.model.run import Track
+
+# A group is named from this share of the growth on, and a role is called flat below the second.
+_NAMED_SHARE, _FLAT_SHARE = 0.1, 0.05
+# Within a group, a process is named if it grows at this share of the fastest one's rate.
+_PEER_SHARE = 0.2
+# Growth that resident sizes show less of than this comes from copying shared pages.
+_RESIDENT_SHARE = 0.4
+# A pipeline or a build runs programs of many names; the slightest are taken together.
+_MOST_GROUPS = 30
+
+Kind = tuple[str | None, str | None]
+
+
+def attribute(track: Track, resource: Resource, growth: Growth) -> tuple[tuple[Group, ...], tuple[str, ...]]:
+    """The groups that grow, largest first, and the roles that do not."""
+    frame, window = track.processes, growth_window(growth)
+    if not len(frame) or not growth.rate_per_second:
+        return (), ()
+    seconds, amounts = values(frame, "time_s"), process_series(frame, resource)
+    inside = (seconds >= window[0]) & (seconds <= window[1]) & np.isfinite(amounts)
+    total = floor_slope(values(track.job, "time_s"), job_series(track.job, resource), window)
+    if not inside.any() or total <= 0:
+        return (), ()
+    frame, seconds, amounts = frame[inside], seconds[inside], amounts[inside]
+    numbers, _ = pd.factorize(values(frame, "process"), use_na_sentinel=False)
+    last_rows = np.zeros(numbers.max() + 1, int)
+    last_rows[numbers] = np.arange(len(numbers))
+    who = frame.iloc[last_rows]
+    kinds = list(zip(map(_text, who["role"]), map(_text, who["name"]), strict=True))
+    keys, group_of = _group(kinds, np.bincount(numbers, amounts))
+    times, at = np.unique(seconds, return_inverse=True)
+
+    def group_slopes(series: Floats) -> Floats:
+        return _summed_slopes(times, at, group_of[numbers], np.nan_to_num(series), len(keys), window)
+
+    slopes, own = group_slopes(amounts), floor_slopes(seconds, amounts, numbers, len(who), window)
+    resident = group_slopes(values(frame, "anon_bytes") + np.nan_to_num(values(frame, "swap_bytes")))
+    newcomers = group_slopes(np.ones(len(seconds))) * (window[1] - window[0])
+    # Summed resident sizes can overshoot the job's total, and then share it out.
+    total = max(total, float(slopes.sum()))
+    to_rate = growth.rate_per_second / total
+    lasting = seconds[last_rows] >= (window[0] + 3 * window[1]) / 4
+    groups = []
+    for index in np.argsort(-slopes):
+        if slopes[index] < _NAMED_SHARE * total:
+            break
+        members = np.flatnonzero((group_of == index) & lasting)
+        multiplying = bool(newcomers[index] >= 2 and own[members].sum() < slopes[index] / 2)
+        if not multiplying:
+            members = members[own[members] >= max(_PEER_SHARE * own[members].max(initial=0), 1e-12)]
+        role, name = keys[index]
+        growers = tuple(
+            Grower(
+                _whole(who["pid"].iloc[m]),
+                name,
+                role,
+                _whole(who["rank"].iloc[m]),
+                float(own[m] * to_rate),
+            )
+            for m in members[np.argsort(-own[members], kind="stable")]
+        )
+        copying = resource == "anon" and not multiplying and resident[index] < _RESIDENT_SHARE * slopes[index]
+        share = float(slopes[index] / total)
+        groups.append(
+            Group(role, name, growers, share * growth.rate_per_second, share, multiplying, bool(copying))
+        )
+    moving = {
+        role for (role, _), slope in zip(keys, slopes, strict=True) if abs(slope) >= _FLAT_SHARE * total
+    }
+    return tuple(groups), tuple(
+        role for role in ("main", "worker") if role in dict(keys) and role not in moving
+    )
+
+
+def _group(kinds: list[Kind], weights: Any) -> tuple[list[Kind], Any]:
+    """The distinct kinds, heaviest first, and each process's place among them."""
+    heaviest = dict.fromkeys(kinds[index] for index in np.argsort(-weights))
+    keys = [*list(heaviest)[:_MOST_GROUPS], ("other", None)]
+    places = {kind: place for place, kind in enumerate(keys)}
+    return keys, np.array([places.get(kind, len(keys) - 1) for kind in kinds])
+
+
+def _summed_slopes(
+    times: Floats, at: Any, groups: Any, amounts: Floats, count: int, window: tuple[float, float]
+) -> Floats:
+    """A group holds nothing at the times when it has no process."""
+    sums = np.bincount(groups * len(times) + at, amounts, count * len(times)).astype(float)
+    return floor_slopes(np.tile(times, count), sums, np.repeat(np.arange(count), len(times)), count, window)
+
+
+def _text(cell: object) -> str | None:
+    return cell if isinstance(cell, str) else None
+
+
+def _whole(cell: float) -> int | None:
+    return int(cell) if np.isfinite(cell) else None

@@ -1,1 +1,0 @@
-"""What one series of numbers does over time. Nothing here knows about jobs."""

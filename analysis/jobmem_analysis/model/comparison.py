@@ -1,0 +1,36 @@
+"""The result of `compare`."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from jobmem_analysis.model.diagnosis import Diagnosis, Resource
+
+Outcome = Literal["worse", "inconclusive", "unchanged", "reduced", "fixed"]
+
+
+@dataclass(frozen=True)
+class Change:
+    """One resource that leaks in either run. `memory` is held memory of all kinds."""
+
+    resource: Resource
+    outcome: Outcome
+    before_per_second: float | None
+    after_per_second: float | None
+    """`None` where no leak was found."""
+    doubt: Literal["verdict", "unmeasured", "short"] | None = None
+    """Why it is inconclusive: the other run has no verdict, lacks the resource, or is too short."""
+    needed_seconds: float | None = None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Comparison:
+    before: Diagnosis
+    after: Diagnosis
+    outcome: Outcome
+    changes: tuple[Change, ...]
+
+    @property
+    def passes(self) -> bool:
+        """Whether the later run is known to be free of leaks, no worse, and was not killed for memory."""
+        settled = self.outcome not in ("worse", "inconclusive") and self.after.verdict != "leak"
+        return settled and all(judged.task.ending != "oom-kill" for judged in self.after.tasks)

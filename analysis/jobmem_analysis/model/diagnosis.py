@@ -1,0 +1,191 @@
+"""The result of `diagnose`: findings and figures, with no wording beyond their advice."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from jobmem_analysis.model.growth import Growth, Verdict
+from jobmem_analysis.model.run import Ending, Run, Task, Track
+from jobmem_exporter.base.units import MIB
+
+Resource = Literal["anon", "shmem", "kernel", "gpu", "files", "threads", "processes", "memory"]
+COUNTED: frozenset[Resource] = frozenset({"files", "threads", "processes"})
+HOST_MEMORY: frozenset[Resource] = frozenset({"anon", "shmem", "kernel", "memory"})
+# Other data and other nodes move a peak by a few percent; the program's own pages need room too.
+MARGIN_SHARE, MARGIN_BYTES = 0.2, 64 * MIB
+
+
+@dataclass(frozen=True)
+class Grower:
+    """A process that accounts for part of a finding's growth."""
+
+    pid: int | None
+    name: str | None
+    role: str | None
+    rank: int | None
+    rate_per_second: float
+
+
+@dataclass(frozen=True)
+class Group:
+    """Growers of one role and name."""
+
+    role: str | None
+    name: str | None
+    processes: tuple[Grower, ...]
+    rate_per_second: float
+    share: float
+    multiplying: bool = False
+    """It grows by gaining processes, not because each of them grows."""
+    copy_on_write: bool = False
+    """It grows by copying the parent's pages, so no resident size moves."""
+
+
+@dataclass(frozen=True)
+class Holder:
+    """The Python object that keeps the memory, and the line that fills it."""
+
+    path: str
+    description: str
+    file: str | None
+    line: int | None
+    items_per_second: float | None
+    share: float | None
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """What `--explain` adds to a finding."""
+
+    holders: tuple[Holder, ...] = ()
+    mechanism: str | None = None
+    """A short fixed name, such as `container`, `autograd-graph`, `native` or `fragmentation`."""
+    lines: tuple[str, ...] = ()
+    """The report's `Holder` lines, or why there are none."""
+    advice: str | None = None
+    guide: str | None = None
+
+
+@dataclass(frozen=True)
+class Pace:
+    """Growth in the job's own terms, from its marks."""
+
+    began_at: str | None
+    unit: str | None
+    amount_per_unit: float | None
+
+
+@dataclass(frozen=True)
+class Finding:
+    resource: Resource
+    growth: Growth
+    job_id: str | None
+    node: str | None
+    groups: tuple[Group, ...] = ()
+    flat_roles: tuple[str, ...] = ()
+    pace: Pace | None = None
+    seconds_to_full: float | None = None
+    """Until the GPU or /dev/shm is full, if the growth continues."""
+    explanation: Explanation | None = None
+    advice: str = ""
+    guide: str | None = None
+    """The section of docs/diagnoses.md that goes with the advice."""
+
+    @property
+    def verdict(self) -> Verdict:
+        return self.growth.verdict
+
+    @property
+    def is_host_leak(self) -> bool:
+        return self.verdict == "leak" and self.resource in HOST_MEMORY
+
+    @property
+    def onset_seconds(self) -> float | None:
+        return self.growth.onset_seconds
+
+    @property
+    def rate_per_second(self) -> float | None:
+        return self.growth.rate_per_second
+
+    @property
+    def processes(self) -> tuple[Grower, ...]:
+        return tuple(process for group in self.groups for process in group.processes)
+
+    @property
+    def holders(self) -> tuple[Holder, ...]:
+        return self.explanation.holders if self.explanation else ()
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """If the growth continues. Times count from the end of the work."""
+
+    seconds_to_limit: float | None
+    seconds_to_limit_range: tuple[float, float] | None
+    needed_bytes_range: tuple[float, float] | None
+    """To last until the time limit."""
+    threatens_limit: bool | None
+    """Whether the memory limit comes before the time limit."""
+
+
+@dataclass(frozen=True, eq=False)
+class NodeDiagnosis:
+    track: Track
+    verdict: Verdict
+    held: Growth
+    """The judgement of held memory, whether or not it led to a finding."""
+    findings: tuple[Finding, ...]
+    peak_held_bytes: int | None
+    peak_cache_bytes: int | None
+    limit_bytes: int | None
+    forecast: Forecast | None = None
+    gpu: Growth | None = None
+    reason: str | None = None
+    """Why the verdict is `inconclusive`."""
+    notes: tuple[str, ...] = ()
+    required_bytes: int | None = None
+    """The most that it needed, if it ran its course without a leak and all its work was seen."""
+
+
+@dataclass(frozen=True, eq=False)
+class TaskDiagnosis:
+    task: Task
+    nodes: tuple[NodeDiagnosis, ...]
+    """Worst first."""
+
+    @property
+    def verdict(self) -> Verdict:
+        return self.nodes[0].verdict
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Diagnosis:
+    run: Run
+    tasks: tuple[TaskDiagnosis, ...]
+    """Worst first."""
+    recommended_bytes: int | None
+
+    @property
+    def worst(self) -> NodeDiagnosis:
+        """The worst task's worst node, which the headline figures describe."""
+        return self.tasks[0].nodes[0]
+
+    @property
+    def verdict(self) -> Verdict:
+        return self.worst.verdict
+
+    @property
+    def ending(self) -> Ending:
+        return self.tasks[0].task.ending
+
+    @property
+    def findings(self) -> list[Finding]:
+        return [finding for task in self.tasks for node in task.nodes for finding in node.findings]
+
+    @property
+    def nodes(self) -> list[NodeDiagnosis]:
+        return [node for task in self.tasks for node in task.nodes]
+
+    @property
+    def peak_held_bytes(self) -> int | None:
+        """Over all tasks and nodes."""
+        return max(filter(None, (node.peak_held_bytes for node in self.nodes)), default=None)

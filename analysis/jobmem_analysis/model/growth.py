@@ -1,0 +1,78 @@
+"""What `judge` finds in one series. Amounts are in the series' own unit: bytes, files or threads."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+Verdict = Literal["leak", "inconclusive", "levelled-off", "stable"]
+Shape = Literal["steady", "stepwise", "accelerating"]
+
+WORST_FIRST: tuple[Verdict, ...] = ("leak", "inconclusive", "levelled-off", "stable")
+
+
+@dataclass(frozen=True)
+class Episode:
+    """Growth that came to an end."""
+
+    start_seconds: float
+    end_seconds: float
+    amount: float
+    released: bool
+    working_seconds: float
+    """How long it grew, less any time for which the job was suspended."""
+
+
+@dataclass(frozen=True)
+class Growth:
+    verdict: Verdict
+    end_seconds: float
+    """The end of the work, before any shutdown."""
+    reason: str | None = None
+    """For `inconclusive`: a sentence on why, and on what would settle it."""
+    onset_seconds: float | None = None
+    rate_per_second: float | None = None
+    """For a leak, the rate it goes on at. For `levelled-off`, the rate while it grew."""
+    rate_range: tuple[float, float] | None = None
+    """For a leak: the slowest and fastest rates that the evidence supports."""
+    shape: Shape | None = None
+    amount: float | None = None
+    """How much it grew since the onset."""
+    level: float | None = None
+    """The fitted value at `end_seconds`."""
+    swing: float = 0.0
+    """For a leak: how far spikes and teeth reach above `level`. They meet a limit first."""
+    from_start: bool = False
+    """Growth ran from start-up to the end, as it also does while data is being loaded."""
+    episodes: tuple[Episode, ...] = ()
+    breaks_seconds: tuple[float, ...] = ()
+
+    @property
+    def largest_episode(self) -> Episode:
+        """The one that `levelled-off` is about. Only for a growth that has episodes."""
+        return max(self.episodes, key=lambda episode: episode.amount)
+
+    def without_leak(self, episodes: tuple[Episode, ...]) -> "Growth":
+        """The verdict when these are all the growth there was: `levelled-off`, or with none, `stable`."""
+        stable = Growth(
+            "stable",
+            self.end_seconds,
+            level=self.level,
+            episodes=episodes,
+            breaks_seconds=self.breaks_seconds,
+        )
+        if not episodes:
+            return stable
+        main = stable.largest_episode
+        return replace(
+            stable,
+            verdict="levelled-off",
+            onset_seconds=main.start_seconds,
+            rate_per_second=main.amount / main.working_seconds,
+            amount=main.amount,
+        )
+
+
+def growth_window(growth: Growth) -> tuple[float, float]:
+    if growth.verdict != "leak" and growth.episodes:
+        episode = growth.largest_episode
+        return episode.start_seconds, episode.end_seconds
+    return growth.onset_seconds or 0.0, growth.end_seconds

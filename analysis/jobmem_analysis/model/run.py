@@ -1,0 +1,155 @@
+"""The one shape that every source is read into: a run, its tasks, and each task's nodes."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from jobmem_exporter.base.endings import Ending as Ending
+from jobmem_exporter.base.sample import JobSample, ProcessUsage, ShmSample
+
+TotalsSource = Literal["cgroup", "processes", "summed-rss", "unknown"]
+
+JOB_COLUMNS = (
+    "time_s",
+    *JobSample._fields,
+    "held_min_bytes",
+    "held_max_bytes",
+    "gpu_bytes",
+    *ShmSample._fields,
+)
+PROCESS_COLUMNS = ("time_s", "process", "pid", "name", "role", "rank", *ProcessUsage._fields, "gpu_bytes")
+GPU_COLUMNS = ("time_s", "uuid", "name", "job_bytes", "used_bytes", "total_bytes")
+_TEXT_COLUMNS = frozenset({"name", "role", "uuid"})
+
+
+def conform(frame: pd.DataFrame | None, columns: tuple[str, ...]) -> pd.DataFrame:
+    """The frame with exactly these columns, in time order. Numbers are floats, and unknown is NaN."""
+    given = {} if frame is None else {name: frame[name] for name in columns if name in frame.columns}
+    rows = 0 if frame is None else len(frame)
+    numeric = [name for name in columns if name not in _TEXT_COLUMNS]
+    # One block, filled in place: converting column by column costs milliseconds, and a scan makes thousands.
+    block = np.full((len(numeric), rows), np.nan)
+    for place, name in enumerate(numeric):
+        if name in given:
+            block[place] = given[name].to_numpy(dtype=float, na_value=np.nan)
+    full = pd.DataFrame(block.T, columns=pd.Index(numeric, dtype=object), copy=False)
+    for place, name in enumerate(columns):
+        if name in _TEXT_COLUMNS:
+            cells = given[name].to_numpy(dtype=object) if name in given else np.full(rows, None)
+            full.insert(place, name, pd.Series(cells, dtype=object))
+    if not (np.diff(block[0]) >= 0).all():
+        full = full.sort_values("time_s", kind="stable", ignore_index=True)
+    return full
+
+
+@dataclass(frozen=True)
+class Mark:
+    time_s: float
+    text: str
+
+
+@dataclass(frozen=True, eq=False)
+class Track:
+    """One task's measurements on one node. Times are seconds since the task started.
+
+    `processes` has a row for each process at each time. Its `process` column numbers them, as PIDs
+    are reused; a row with no `pid` is the sum of processes that were too many to keep apart.
+    """
+
+    node: str | None
+    job: pd.DataFrame
+    processes: pd.DataFrame
+    gpus: pd.DataFrame
+    totals: TotalsSource = "unknown"
+    marks: tuple[Mark, ...] = ()
+    probes: tuple[Mapping[str, Any], ...] | None = None
+    """What `--explain` wrote; `None` if it was not asked for."""
+    notes: tuple[str, ...] = ()
+    """Whole sentences on what could not be measured, why, and what to do."""
+    tree_only: bool = False
+    """It follows one command's descendants, so work handed to a daemon or a scheduler is not in it."""
+
+    @classmethod
+    def of(
+        cls,
+        job: pd.DataFrame,
+        processes: pd.DataFrame | None = None,
+        gpus: pd.DataFrame | None = None,
+        node: str | None = None,
+        **rest: Any,
+    ) -> "Track":
+        """A track from frames that have only the columns their source knows."""
+        frames = conform(job, JOB_COLUMNS), conform(processes, PROCESS_COLUMNS), conform(gpus, GPU_COLUMNS)
+        return cls(node, *frames, **rest)
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """One attempt of one command, job or array task. Each is judged alone."""
+
+    tracks: tuple[Track, ...]
+    job_id: str | None = None
+    array_job_id: str | None = None
+    array_index: int | None = None
+    attempt: int = 0
+    name: str | None = None
+    user: str | None = None
+    ending: Ending = "unknown"
+    exit_code: int | None = None
+    signal: int | None = None
+    started_at: float | None = None
+    time_limit_seconds: float | None = None
+
+    @property
+    def label(self) -> str | None:
+        """The job ID as its owner knows it: `123`, or `123_4` in an array."""
+        if self.array_job_id is not None and self.array_index is not None:
+            return f"{self.array_job_id}_{self.array_index}"
+        return self.job_id
+
+    @property
+    def seconds(self) -> float:
+        return max(
+            (float(track.job["time_s"].iloc[-1]) for track in self.tracks if len(track.job)), default=0.0
+        )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Run:
+    """All that shares a run ID. It has at least one task, and each task at least one track."""
+
+    tasks: tuple[Task, ...]
+    run_id: str | None = None
+    source: Literal["recording", "prometheus", "log"] = "log"
+    title: str | None = None
+    """What to call a run that has no ID, such as the name of its log file."""
+
+    @cached_property
+    def job(self) -> pd.DataFrame:
+        return self._stack("job")
+
+    @cached_property
+    def processes(self) -> pd.DataFrame:
+        return self._stack("processes")
+
+    @cached_property
+    def gpus(self) -> pd.DataFrame:
+        return self._stack("gpus")
+
+    def _stack(self, table: str) -> pd.DataFrame:
+        frames: list[pd.DataFrame] = [
+            getattr(track, table).assign(
+                task=number, job_id=task.label, attempt=task.attempt, node=track.node
+            )
+            for number, task in enumerate(self.tasks)
+            for track in task.tracks
+        ]
+        return pd.concat([frame for frame in frames if len(frame)] or frames[:1], ignore_index=True)
+
+    def __repr__(self) -> str:
+        rows = sum(len(track.job) for task in self.tasks for track in task.tracks)
+        return f"<Run {self.run_id or self.title or ''}: {len(self.tasks)} task(s), {rows} rows>"

@@ -1,0 +1,1 @@
+"""jobmem's own recordings."""

@@ -1,0 +1,105 @@
+"""Recordings, put together as a run."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+
+from jobmem_analysis.model.run import Mark, Run, Task, Track
+from jobmem_analysis.readers.recording.file import Recording, read_recording
+from jobmem_analysis.readers.recording.ranks import add_ranks
+from jobmem_analysis.readers.sacct import read_attempts, with_accounting
+from jobmem_exporter.base.endings import TELLING_FIRST, Ending
+from jobmem_exporter.base.schedulers import whole_number
+from jobmem_exporter.recording.header import Header
+
+
+def read_recordings(paths: list[str], ask_sacct: bool = True) -> Run:
+    launches: dict[str, list[Recording]] = {}
+    for recording in sorted(map(read_recording, paths), key=lambda recording: recording.header.started_at):
+        launches.setdefault(recording.header.launch, []).append(recording)
+    found = [(recordings[0].header, _task(recordings)) for recordings in launches.values()]
+    doubtful = [
+        (header, task) for header, task in found if ask_sacct and _slurm_may_know_better(header, task)
+    ]
+    attempts = read_attempts(task.job_id for _, task in doubtful if task.job_id)
+    settled = {task: with_accounting(task, attempts, header.scope == "job") for header, task in doubtful}
+    tasks = []
+    earlier: Counter[str | None] = Counter()
+    for task in (settled.get(task, task) for _, task in found):
+        # Without a scheduler to count them, each reuse of a run ID is one more attempt.
+        tasks.append(task if task.job_id else replace(task, attempt=earlier[None]))
+        earlier[task.job_id] += 1
+    return Run(tuple(tasks), found[-1][0].run_id, "recording")
+
+
+def _slurm_may_know_better(header: Header, task: Task) -> bool:
+    if header.scheduler != "slurm" or not whole_number(header.job_id):
+        return False
+    return task.ending in ("unknown", "running") or (header.scope == "job" and task.ending != "oom-kill")
+
+
+def _task(recordings: list[Recording]) -> Task:
+    header = recordings[0].header
+    # When a script has ended, so have its other nodes, even if their last lines never arrived.
+    over = any(each.end and each.header.supervisor_pid and each.header.rank is None for each in recordings)
+    recordings = [replace(each, running=False) for each in recordings] if over else recordings
+    telling = min(recordings, key=lambda recording: TELLING_FIRST.index(_ending(recording)))
+    deadline_at = next(filter(None, (each.header.deadline_at for each in recordings)), None)
+    return Task(
+        tracks=_tracks(recordings),
+        job_id=header.job_id,
+        array_job_id=header.array_job_id,
+        array_index=header.array_index,
+        attempt=header.attempt,
+        name=header.name,
+        ending=_ending(telling),
+        exit_code=telling.end.exit_code if telling.end else None,
+        signal=telling.end.signal if telling.end else None,
+        started_at=header.started_at,
+        time_limit_seconds=deadline_at - header.started_at if deadline_at else None,
+    )
+
+
+def _tracks(recordings: list[Recording]) -> tuple[Track, ...]:
+    """One for each node, less those on which the command ran nothing."""
+    nodes: dict[str, list[Track]] = {}
+    for each in recordings:
+        delay = each.header.started_at - recordings[0].header.started_at
+        nodes.setdefault(each.header.node, []).append(_delayed(each.track, delay))
+    tracks = [add_ranks(ranks) for ranks in nodes.values()]
+    tracks = [track for track in tracks if len(track.job)] or tracks[:1]
+    losses = tuple(_lost_nodes(recordings))
+    return tuple(replace(track, notes=(*track.notes, *losses)) for track in tracks)
+
+
+def _lost_nodes(recordings: list[Recording]) -> Iterator[str]:
+    script = max(recordings, key=lambda each: each.other_nodes)
+    if (missing := script.other_nodes + 1 - len(recordings)) > 0:
+        yield (
+            f"No recording came from {missing} of the job's {script.other_nodes + 1} nodes. Its log says why,"
+            " unless they do not share this folder: set JOBMEM_DIR to one that they do."
+        )
+    if script.other_nodes and script.end and (cut := [r.header.node for r in recordings if not r.end]):
+        yield f"The recording of {' '.join(cut)} stops before the job's end: its recorder or its node died."
+
+
+def _ending(recording: Recording) -> Ending:
+    if recording.running:
+        return "running"
+    if recording.end and recording.end.ending != "unknown":
+        return recording.end.ending
+    return "oom-kill" if recording.track.job["oom_kills"].max() > 0 else "unknown"
+
+
+def _delayed(track: Track, seconds: float) -> Track:
+    if not seconds:
+        return track
+    job, processes, gpus = (
+        frame.assign(time_s=frame["time_s"] + seconds) for frame in (track.job, track.processes, track.gpus)
+    )
+    marks = tuple(Mark(mark.time_s + seconds, mark.text) for mark in track.marks)
+    probes = track.probes and tuple(
+        {**probe, "time_s": probe["time_s"] + seconds} if type(probe.get("time_s")) is float else probe
+        for probe in track.probes
+    )
+    return replace(track, job=job, processes=processes, gpus=gpus, marks=marks, probes=probes)

@@ -1,0 +1,199 @@
+"""One recording file. It may be cut at any byte or damaged anywhere: every whole line counts."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from glob import escape, glob
+from typing import Any, get_args
+from urllib.parse import unquote
+
+import numpy as np
+import pandas as pd
+
+from jobmem_analysis.model.run import Mark, Track
+from jobmem_exporter.base.errors import InputError
+from jobmem_exporter.base.sample import Totals
+from jobmem_exporter.base.text import counted
+from jobmem_exporter.base.units import MIB, duration, size
+from jobmem_exporter.recording.format import COLUMNS, FORMAT_KEY, FORMAT_VERSION, End, Record, end_of, records
+from jobmem_exporter.recording.header import Header
+from jobmem_exporter.recording.store import SUFFIX
+from jobmem_exporter.recording.summary import is_being_written
+
+# Four times the size at which a recorder all but stops writing.
+LARGEST_RECORDING_BYTES = 256 * MIB
+_LARGEST_VALUE = 2.0**62
+# The last row is written as the job ends, so a longer silence means that the recorder was stuck.
+_SILENCE_SECONDS = 10.0
+
+
+@dataclass(frozen=True)
+class Recording:
+    """Its times count from its own header's `started_at`."""
+
+    header: Header
+    track: Track
+    end: End | None
+    running: bool
+    other_nodes: int
+    """How many more nodes of the job should have a recording."""
+
+
+@dataclass
+class _Tables:
+    """The lines of a file, sorted by what they are."""
+
+    header: Header | None = None
+    writer: Any = None
+    totals: Totals = "processes"
+    end: End | None = None
+    follows_steps: bool = False
+    other_nodes: int = 0
+    job: list[list[Any]] = field(default_factory=list)
+    processes: list[list[Any]] = field(default_factory=list)
+    gpus: list[list[Any]] = field(default_factory=list)
+    identities: dict[float, list[Any]] = field(default_factory=dict)
+    marks: list[Mark] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    # A restarted recorder numbers its processes from 0 again.
+    first_number: int = 0
+    damaged_lines: int = 0
+
+    def add(self, record: Record) -> None:
+        """Raises ValueError, TypeError or LookupError for a line that is not what it should be."""
+        if FORMAT_KEY in record:
+            header = Header.from_fields(record["header"])
+            if record["writer"] != self.writer:
+                self.first_number = int(max(self.identities, default=-1)) + 1
+            self.header, self.writer = header, record["writer"]
+            return
+        seconds = _number(record["t"])
+        if "job" in record:
+            self._add_row(seconds, record)
+        elif "mark" in record:
+            self.marks.append(Mark(seconds, str(record["mark"])))
+        elif "note" in record:
+            self.notes.append(str(record["note"]))
+        elif "steps" in record:
+            self.follows_steps = True
+        elif "other_nodes" in record:
+            self.other_nodes = int(_number(record["other_nodes"]))
+        elif "end" in record:
+            self.end = end_of(record)
+
+    def _add_row(self, seconds: float, record: Record) -> None:
+        processes, gpus, identities = (record.get(name, []) for name in ("processes", "gpus", "identities"))
+        for name, rows in (
+            ("job", [record["job"]]),
+            ("processes", processes),
+            ("gpus", gpus),
+            ("identities", identities),
+        ):
+            if any(type(row) is not list or len(row) != len(COLUMNS[name]) for row in rows):
+                raise ValueError(name)
+        for number, pid, _, name, role, rank in identities:
+            self.identities[self.first_number + _number(number)] = [pid, str(name), str(role), rank]
+        self.job.append([seconds, *record["job"]])
+        self.processes += [[seconds, self.first_number + row[0], *row[1:]] for row in processes]
+        self.gpus += [[seconds, str(row[0]), str(row[1]), *row[2:]] for row in gpus]
+        if record.get("totals") in get_args(Totals):
+            self.totals = record["totals"]
+
+
+def read_recording(path: str) -> Recording:
+    tables = _Tables()
+    for record in _records(path, tables):
+        if FORMAT_KEY in record and record[FORMAT_KEY] != FORMAT_VERSION:
+            raise InputError(
+                f"{path} has format {record[FORMAT_KEY]!r}, which is newer than this jobmem. Upgrade it."
+            )
+        try:
+            tables.add(record)
+        except (ValueError, TypeError, LookupError, OverflowError):
+            tables.damaged_lines += 1
+    header = tables.header or _header_from_name(path)
+    job = _frame(tables.job, ("time_s", *COLUMNS["job"]))
+    identities = _frame(
+        [[key, *rest] for key, rest in tables.identities.items()], ("process", "pid", "name", "role", "rank")
+    )
+    processes = _frame(tables.processes, ("time_s", *COLUMNS["processes"])).merge(identities, on="process")
+    track = Track.of(
+        job,
+        processes,
+        _frame(tables.gpus, ("time_s", *COLUMNS["gpus"])),
+        header.node,
+        totals=tables.totals,
+        marks=tuple(sorted(tables.marks, key=lambda mark: mark.time_s)),
+        probes=tuple(_probes(path)) if header.explain else None,
+        notes=tuple(dict.fromkeys([*tables.notes, *_losses(tables)])),
+        tree_only=header.scope == "command" and not tables.follows_steps,
+    )
+    seconds = tables.job[-1][0] if tables.job else 0.0
+    running = not tables.end and is_being_written(path, tables.writer, seconds)
+    return Recording(header, track, tables.end, running, tables.other_nodes)
+
+
+def _records(path: str, tables: _Tables) -> Iterator[Record]:
+    try:
+        if (size_bytes := os.path.getsize(path)) > LARGEST_RECORDING_BYTES:
+            raise InputError(
+                f"{path} is {size(size_bytes)}; a recording is at most {size(LARGEST_RECORDING_BYTES)}."
+            )
+        with open(path, "rb") as file:
+            for line in file:
+                found = list(records([line]))
+                # A last line that is cut short is the ordinary trace of a kill.
+                tables.damaged_lines += not found and line.endswith(b"\n") and not line.isspace()
+                yield from found
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+def _probes(path: str) -> Iterator[Record]:
+    for name in sorted(glob(f"{escape(path.removesuffix(SUFFIX))}.probe.*{SUFFIX}")):
+        yield from _records(name, _Tables())
+
+
+def _number(value: Any) -> float:
+    if type(value) not in (int, float) or not 0 <= value < 1e10:
+        raise ValueError(value)
+    return float(value)
+
+
+def _frame(rows: list[list[Any]], columns: tuple[str, ...]) -> pd.DataFrame:
+    cells = np.empty((len(rows), len(columns)), object)
+    for number, row in enumerate(rows):
+        cells[number] = row
+    return pd.DataFrame(
+        {
+            name: cells[:, n] if name in ("name", "role", "uuid") else _floats(cells[:, n])
+            for n, name in enumerate(columns)
+        }
+    )
+
+
+def _floats(cells: "np.ndarray[Any, Any]") -> "np.ndarray[Any, Any]":
+    try:
+        values = cells.astype(float)
+    except (TypeError, ValueError, OverflowError):
+        values = np.array(
+            [cell if type(cell) in (int, float) and abs(cell) < _LARGEST_VALUE else None for cell in cells],
+            float,
+        )
+    return np.where((values >= 0) & (values < _LARGEST_VALUE), values, np.nan)
+
+
+def _header_from_name(path: str) -> Header:
+    """For a file that was cut within its first line."""
+    run_id = unquote(os.path.basename(os.path.dirname(os.path.abspath(path))))
+    return Header(run_id, launch=os.path.basename(path), node="unknown", started_at=os.path.getmtime(path))
+
+
+def _losses(tables: _Tables) -> Iterator[str]:
+    if tables.damaged_lines:
+        yield f"{counted(tables.damaged_lines, 'damaged line')} of the recording had to be left out."
+    # A node other than the script's has no rows once its work is over.
+    supervised = tables.header and tables.header.supervisor_pid
+    silence = tables.end.seconds - tables.job[-1][0] if supervised and tables.end and tables.job else 0
+    if silence > _SILENCE_SECONDS:
+        yield f"The last {duration(silence)} were not recorded: the recorder was stuck or could not write."

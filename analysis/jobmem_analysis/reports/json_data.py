@@ -1,0 +1,88 @@
+"""The report for programs: `report --json` and `Diagnosis.to_dict()`. Unknown is `None`, never 0."""
+
+from dataclasses import asdict
+from typing import Any
+
+from jobmem_analysis.model.diagnosis import Diagnosis, Finding, Forecast, NodeDiagnosis, TaskDiagnosis
+from jobmem_analysis.reports.wording.statements import headline
+
+SCHEMA = 1
+
+
+def as_data(diagnosis: Diagnosis) -> dict[str, Any]:
+    task = diagnosis.tasks[0].task
+    return {
+        "schema": SCHEMA,
+        "run_id": diagnosis.run.run_id,
+        "job_id": task.label,
+        "ending": task.ending,
+        "headline": headline(diagnosis),
+        **_node(diagnosis.worst),
+        "recommended_bytes": diagnosis.recommended_bytes,
+        "tasks": list(map(_task, diagnosis.tasks)),
+        "findings": list(map(_finding, diagnosis.findings)),
+    }
+
+
+def _task(judged: TaskDiagnosis) -> dict[str, Any]:
+    task = judged.task
+    return {
+        "job_id": task.label,
+        "array_index": task.array_index,
+        "attempt": task.attempt,
+        "name": task.name,
+        "verdict": judged.verdict,
+        "ending": task.ending,
+        "exit_code": task.exit_code,
+        "signal": task.signal,
+        "seconds": task.seconds,
+        "time_limit_seconds": task.time_limit_seconds,
+        "nodes": list(map(_node, judged.nodes)),
+    }
+
+
+def _node(node: NodeDiagnosis) -> dict[str, Any]:
+    forecast = node.forecast or Forecast(None, None, None, None)
+    return {
+        "verdict": node.verdict,
+        "reason": node.reason,
+        "node": node.track.node,
+        "totals": node.track.totals,
+        "peak_held_bytes": node.peak_held_bytes,
+        "peak_cache_bytes": node.peak_cache_bytes,
+        "limit_bytes": node.limit_bytes,
+        "seconds_to_limit": forecast.seconds_to_limit,
+        "seconds_to_limit_range": _pair(forecast.seconds_to_limit_range),
+        "needed_bytes_range": _pair(forecast.needed_bytes_range),
+        "threatens_limit": forecast.threatens_limit,
+        "episodes": list(map(asdict, node.held.episodes)),
+        "notes": list(node.notes),
+    }
+
+
+def _finding(finding: Finding) -> dict[str, Any]:
+    growth = finding.growth
+    return {
+        "resource": finding.resource,
+        "verdict": finding.verdict,
+        "job_id": finding.job_id,
+        "node": finding.node,
+        "onset_seconds": growth.onset_seconds,
+        "rate_per_second": growth.rate_per_second,
+        "rate_range": _pair(growth.rate_range),
+        "amount": growth.amount,
+        "shape": growth.shape,
+        "from_start": bool(growth.from_start),
+        "copy_on_write": any(group.copy_on_write for group in finding.groups),
+        "seconds_to_full": finding.seconds_to_full,
+        "marks": asdict(finding.pace) if finding.pace else None,
+        "advice": finding.advice,
+        "guide": finding.guide,
+        "processes": list(map(asdict, finding.processes)),
+        "mechanism": finding.explanation.mechanism if finding.explanation else None,
+        "holders": list(map(asdict, finding.holders)),
+    }
+
+
+def _pair(pair: tuple[float, float] | None) -> list[float] | None:
+    return list(map(float, pair)) if pair else None

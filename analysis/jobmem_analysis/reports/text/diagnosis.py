@@ -1,0 +1,63 @@
+"""The report for a terminal or a log."""
+
+from typing import TextIO
+
+import numpy as np
+
+from jobmem_analysis.model.columns import values
+from jobmem_analysis.model.diagnosis import Diagnosis
+from jobmem_analysis.reports.text.layout import CYAN, GREEN, RED, YELLOW, Layout
+from jobmem_analysis.reports.text.sparkline import curve
+from jobmem_analysis.reports.wording.statements import Statement, explain_offer, headline, statements
+from jobmem_analysis.reports.wording.task_table import TaskRow, task_rows
+from jobmem_exporter.base.text import aligned
+from jobmem_exporter.base.units import size
+
+_COLOURS = {"leak": RED, "inconclusive": YELLOW, "levelled-off": CYAN, "stable": GREEN}
+_MOST_TASKS = 20
+
+
+def as_text(diagnosis: Diagnosis, stream: TextIO | None = None, report_path: str | None = None) -> str:
+    layout = Layout.of(stream, _COLOURS[diagnosis.verdict])
+    verdict, _, rest = headline(diagnosis).partition(". ")
+    lines = [layout.headline(f"{verdict}.", f" {rest}")]
+    for statement in _with_curve(diagnosis, statements(diagnosis), layout.unicode):
+        lines += layout.lines(statement)
+    if len(diagnosis.tasks) > 1:
+        lines += layout.lines(Statement("Tasks", _table(diagnosis)), wrap=False)
+    if report_path:
+        lines += layout.lines(Statement("Report", (report_path,)), wrap=False)
+    if offer := explain_offer(diagnosis):
+        lines += layout.lines(offer)
+    return "\n".join(lines)
+
+
+def _with_curve(diagnosis: Diagnosis, body: list[Statement], unicode: bool) -> list[Statement]:
+    node = diagnosis.worst
+    job = (
+        node.track.job[node.track.job["time_s"] <= node.held.end_seconds]
+        if node.held.end_seconds
+        else node.track.job
+    )
+    if node.peak_held_bytes is None:
+        label, amounts = "GPU", values(job, "gpu_bytes")
+    else:
+        label, amounts = "Held", np.fmax(values(job, "held_bytes"), values(job, "held_max_bytes"))
+    if np.isfinite(amounts).sum() < 2:
+        return body
+    # A healthy job's report stays at two or three lines.
+    merged = node.verdict == "stable" and bool(body) and body[0].label == "Memory"
+    drawn = curve(values(job, "time_s"), amounts, width=16 if merged else 48, ascii_only=not unicode)
+    if merged:
+        return [Statement("Memory", (f"{drawn}  {body[0].lines[0]}", *body[0].lines[1:])), *body[1:]]
+    return [Statement(label, (f"{drawn}  up to {size(float(np.nanmax(amounts)))}",)), *body]
+
+
+def _table(diagnosis: Diagnosis) -> tuple[str, ...]:
+    rows = task_rows(diagnosis)
+    more = (
+        [f"and {len(rows) - _MOST_TASKS:,} more, none worse; --json lists all"]
+        if len(rows) > _MOST_TASKS
+        else []
+    )
+    return (*aligned([[name.upper() for name in TaskRow._fields], *rows[:_MOST_TASKS]]), *more)

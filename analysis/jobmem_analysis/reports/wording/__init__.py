@@ -1,0 +1,1 @@
+"""The sentences that every form of report shares."""

@@ -1,0 +1,191 @@
+"""What a report says, as a headline and labelled lines. Text and HTML both show exactly this."""
+
+import signal
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from jobmem_analysis.model.columns import kill_rows, last, peak, values
+from jobmem_analysis.model.diagnosis import HOST_MEMORY, Diagnosis, NodeDiagnosis
+from jobmem_analysis.model.run import Task
+from jobmem_analysis.reports.wording.growth import growth_lines, where_lines
+from jobmem_analysis.reports.wording.memory import memory_lines
+from jobmem_exporter.base.endings import PHRASES
+from jobmem_exporter.base.units import MIB, duration, size
+
+GUIDE = "docs/diagnoses.md"
+# Less cache or shared memory than this puzzles nobody.
+_NOTABLE_BYTES = 16 * MIB
+# Held memory and cache together at this share of the limit look like a job about to be killed.
+_PINNED_SHARE = 0.9
+# A GPU whose figures stop before this share of the run cannot be called flat.
+_WATCHED_SHARE = 0.8
+# A job that was killed this soon cannot follow the advice to run for longer.
+_BRIEF_SECONDS = 30
+# A job that goes on for this long after a kill was not ended by it.
+_OUTLIVED_SECONDS = 20
+_MOST_EPISODES = 3
+
+
+class Statement(NamedTuple):
+    label: str
+    lines: tuple[str, ...]
+
+
+def headline(diagnosis: Diagnosis) -> str:
+    run, task, limit_bytes = diagnosis.run, diagnosis.tasks[0].task, diagnosis.worst.limit_bytes
+    if task.label:
+        subject = f"Job {task.label}"
+    else:
+        subject = f"Run {run.run_id}" if run.run_id else run.title or "The job"
+    if task.attempt:
+        subject += f" (attempt {task.attempt})"
+    elif len(run.tasks) > 1 and not task.label and not run.run_id and task.name:
+        subject = task.name
+    tail = ""
+    if task.ending == "failed" and task.signal:
+        names = {number.value: number.name for number in signal.Signals}
+        tail = f", killed by {names.get(task.signal, f'signal {task.signal}')}"
+    elif task.ending == "failed" and task.exit_code is not None:
+        tail = f", with exit status {task.exit_code}"
+    elif limit_bytes:
+        tail = (
+            f", at its {size(limit_bytes)} limit"
+            if task.ending == "oom-kill"
+            else f", with a limit of {size(limit_bytes)}"
+        )
+    verdict = diagnosis.verdict.upper().replace("-", " ")
+    kills = kill_rows(diagnosis.worst.track) if task.ending == "oom-kill" else []
+    killed_seconds = float(diagnosis.worst.track.job["time_s"].iloc[kills[0]]) if kills else task.seconds
+    if task.seconds - killed_seconds > _OUTLIVED_SECONDS:
+        return (
+            f"{verdict}. {subject} had a process killed for memory after {duration(killed_seconds)}{tail},"
+            f" and ended after {duration(task.seconds)}."
+        )
+    return f"{verdict}. {subject} {PHRASES[task.ending]} {duration(task.seconds)}{tail}."
+
+
+def statements(diagnosis: Diagnosis) -> list[Statement]:
+    """About the worst task's worst node, in reading order."""
+    return [Statement(label, tuple(lines)) for label, lines in _statements(diagnosis) if lines]
+
+
+def explain_offer(diagnosis: Diagnosis) -> Statement | None:
+    node = diagnosis.worst
+    if node.track.probes is not None or not any(f.is_host_leak for f in node.findings):
+        return None
+    return Statement(
+        "Next",
+        ("for a Python job, `jobmem run --explain` (or `sbatch --explain`) names the object and the line",),
+    )
+
+
+def _statements(diagnosis: Diagnosis) -> Iterator[tuple[str, list[str]]]:
+    task, node = diagnosis.tasks[0].task, diagnosis.worst
+    if node.reason and task.ending == "oom-kill" and task.seconds < _BRIEF_SECONDS:
+        yield "Why", ["It was killed too soon for a curve to show a leak."]
+    elif node.reason:
+        yield "Why", [node.reason]
+    for finding in node.findings:
+        yield "Growth", growth_lines(finding)
+        yield "Where", where_lines(finding, name_node=task.job_id is not None or len(task.tracks) > 1)
+        yield "Holder", list(finding.explanation.lines) if finding.explanation else []
+    yield "Nodes", _other_nodes(diagnosis)
+    yield "Earlier", _episodes(node)
+    yield "Or", _loading(task, node)
+    yield "Ending", _ending(task, node)
+    yield ("Not it", _ruled_out(node)) if node.verdict == "leak" else ("Cache", _cache(node))
+    yield "Memory", memory_lines(diagnosis)
+    advice = {finding.advice: finding.guide for finding in node.findings if finding.verdict == "leak"}
+    advice = advice or {finding.advice: finding.guide for finding in node.findings[:1]}
+    if task.ending == "oom-kill" and node.verdict != "leak":
+        advice = {
+            "raise --mem, or hold less at once: a smaller batch, or data read in parts": "request-too-small",
+            **advice,
+        }
+    yield "Try", list(advice)
+    guide = next(filter(None, advice.values()), None)
+    yield "Guide", [f"jobmem guide {guide}  ({GUIDE}#{guide})"] if guide else []
+    yield "Note", list(dict.fromkeys(note for each in diagnosis.tasks[0].nodes for note in each.notes))
+
+
+def _other_nodes(diagnosis: Diagnosis) -> list[str]:
+    by_verdict: dict[str, list[str]] = {}
+    for node in diagnosis.tasks[0].nodes:
+        by_verdict.setdefault(node.verdict, []).append(node.track.node or "?")
+    if len(diagnosis.tasks[0].nodes) < 2 or set(by_verdict) == {"stable"}:
+        return []
+    listed = {
+        verdict: " ".join(names[:8]) + (f" and {len(names) - 8} more" if len(names) > 8 else "")
+        for verdict, names in by_verdict.items()
+    }
+    return ["; ".join(f"{verdict}: {names}" for verdict, names in listed.items())]
+
+
+def _episodes(node: NodeDiagnosis) -> list[str]:
+    """Growth that came to an end, other than the one that a finding describes."""
+    episodes = sorted(node.held.episodes, key=lambda episode: -episode.amount)
+    episodes = episodes[1:] if node.held.verdict == "levelled-off" else episodes
+    return [
+        f"+{size(episode.amount)} from {duration(episode.start_seconds)} to {duration(episode.end_seconds)},"
+        f" then {'released' if episode.released else 'level'}"
+        for episode in sorted(episodes[:_MOST_EPISODES], key=lambda episode: episode.start_seconds)
+    ]
+
+
+def _loading(task: Task, node: NodeDiagnosis) -> list[str]:
+    """A job that finished, or that marked epochs as it grew, was not still loading."""
+    first = node.findings[0] if node.findings else None
+    if not first or not first.is_host_leak or not first.growth.from_start:
+        return []
+    if task.ending == "completed" or (first.pace and first.pace.unit and "epoch" in first.pace.unit.lower()):
+        return []
+    return [
+        "it was still loading its data, which looks the same; then the request is just too small.",
+        "To tell: if its log shows the main loop running, it is a leak. With less data, loading levels off.",
+    ]
+
+
+def _ending(task: Task, node: NodeDiagnosis) -> list[str]:
+    if task.ending == "bus-error":
+        used, total = (peak(values(node.track.job, name)) for name in ("shm_used_bytes", "shm_size_bytes"))
+        state = (
+            f"The tmpfs reached {size(used)} of {size(total)}. "
+            if used and total and used > total / 2
+            else ""
+        )
+        return [f"{state}Writing to a mapped file on a full tmpfs gives SIGBUS, whatever --mem is."]
+    if task.ending == "failed" and (task.signal == signal.SIGKILL or task.exit_code == 128 + signal.SIGKILL):
+        return ["it got SIGKILL, but no kernel counter shows a kill for memory"]
+    if task.ending == "unknown" and node.track.tree_only:
+        return ["unknown: the recording just stops, as it does when jobmem is killed along with the job"]
+    return []
+
+
+def _ruled_out(node: NodeDiagnosis) -> list[str]:
+    growing = {finding.resource for finding in node.findings}
+    shmem_bytes = last(
+        values(node.track.job, "shmem_bytes")[values(node.track.job, "time_s") <= node.held.end_seconds]
+    )
+    parts = []
+    if (node.peak_cache_bytes or 0) >= _NOTABLE_BYTES:
+        parts.append(f"page cache {size(node.peak_cache_bytes or 0)} (reclaimable)")
+    if shmem_bytes and shmem_bytes >= _NOTABLE_BYTES and "shmem" not in growing:
+        parts.append(f"shared memory {size(shmem_bytes)}")
+    gpu = node.gpu if node.gpu and node.gpu.end_seconds >= _WATCHED_SHARE * node.held.end_seconds else None
+    if gpu and gpu.verdict in ("stable", "levelled-off") and growing & HOST_MEMORY:
+        parts.append(f"GPU flat at {size(gpu.level or 0)}: the leak is in host memory")
+    elif growing == {"gpu"} and node.held.verdict == "stable":
+        parts.append("host memory is flat")
+    return [", ".join(parts)] if parts else []
+
+
+def _cache(node: NodeDiagnosis) -> list[str]:
+    cache, held = node.peak_cache_bytes or 0, node.peak_held_bytes or 0
+    total = peak(values(node.track.job, "held_bytes") + values(node.track.job, "cache_bytes")) or 0
+    pinned = node.limit_bytes is not None and held < _PINNED_SHARE * node.limit_bytes <= total
+    if cache < _NOTABLE_BYTES or not (pinned or cache > held):
+        return []
+    filled = " and filled the limit" if pinned else ""
+    return [
+        f"page cache reached {size(cache)}{filled}; it is reclaimable, not a leak, and needs no more --mem"
+    ]

@@ -1,0 +1,1 @@
+"""What memory did, and whether it matters."""

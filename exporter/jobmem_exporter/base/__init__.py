@@ -1,0 +1,1 @@
+"""Words and facts that every part shares. Nothing here reads the machine."""

@@ -1,0 +1,60 @@
+"""Sizes, durations and rates, as people write and read them."""
+
+import re
+
+from jobmem_exporter.base.errors import InputError
+
+KIB, MIB, GIB, TIB = (1 << shift for shift in (10, 20, 30, 40))
+UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400, "y": 365 * 86400}
+_DURATION_PART = r"(\d{1,12}(?:\.\d+)?)([smhdwy])"
+
+
+def number(value: float) -> str:
+    """Two or three significant digits, never an exponent."""
+    if abs(value) >= 9.95:
+        return f"{value:,.0f}"
+    return f"{value:.1f}".removesuffix(".0") if abs(value) >= 0.95 else f"{value:.2g}"
+
+
+def size(size_bytes: float) -> str:
+    for unit, name in ((TIB, "TiB"), (GIB, "GiB"), (MIB, "MiB"), (KIB, "KiB")):
+        if abs(size_bytes) >= unit:
+            return f"{number(size_bytes / unit)} {name}"
+    return f"{size_bytes:.0f} B"
+
+
+def duration(seconds: float) -> str:
+    whole = round(seconds)
+    if whole < 120:
+        return f"{number(round(seconds, 1))} s"
+    minutes, rest = divmod(whole, 60)
+    if minutes < 60:
+        return f"{minutes}m{rest:02d}s" if rest and minutes < 10 else f"{round(whole / 60)} min"
+    hours, minutes = divmod(round(whole / 60), 60)
+    if hours < 48:
+        return f"{hours}h{minutes:02d}m" if minutes else f"{hours} h"
+    return f"{number(seconds / 86400)} days"
+
+
+def seconds_in(text: str) -> float:
+    """The sum of the parts of a duration such as `1h30m`. The caller checks for anything else."""
+    return sum(float(amount) * UNIT_SECONDS[unit] for amount, unit in re.findall(_DURATION_PART, text))
+
+
+def parse_duration(text: str, option: str) -> float:
+    seconds = seconds_in(text)
+    if re.sub(_DURATION_PART, "", text).strip() or not 1 <= seconds <= 10 * UNIT_SECONDS["y"]:
+        raise InputError(f"{option} takes a duration from 1s to 10y, such as 90m, 24h or 7d, not {text!r}.")
+    return seconds
+
+
+def size_rate(bytes_per_second: float) -> str:
+    if abs(bytes_per_second) * 60 >= MIB:
+        return f"{size(bytes_per_second * 60)}/min"
+    return f"{size(bytes_per_second * 3600)}/h"
+
+
+def count_rate(per_second: float) -> str:
+    if abs(per_second) * 60 >= 1:
+        return f"{number(per_second * 60)}/min"
+    return f"{number(per_second * 3600)}/h"

@@ -1,0 +1,1 @@
+"""Which jobs are on this node, and whose they are."""

@@ -1,0 +1,62 @@
+"""Finds schedulers' jobs in the memory cgroup hierarchy, which any user can read."""
+
+import os
+
+from jobmem_exporter.base.schedulers import JobCgroup, job_id_of_sluid, match_cgroup
+from jobmem_exporter.discovery.found_job import Found
+from jobmem_exporter.sources.cgroup import Cgroup, memory_mount
+from jobmem_exporter.sources.mounts import read_mounts
+
+Key = tuple[str, int]
+"""A path and an inode: a requeued job gets a new folder at the old path."""
+
+
+class JobCgroups:
+    def __init__(self, root: str = "/proc") -> None:
+        self._root = root
+        mounts = read_mounts(root)
+        # On a hybrid host v1 holds the memory.
+        self._version = 1 if memory_mount(mounts, 1) else 2
+        self._mount = memory_mount(mounts, self._version)
+        self._known: dict[Key, tuple[JobCgroup, Cgroup]] = {}
+
+    def find(self) -> list[Found]:
+        """Jobs that have processes. Schedulers leave empty folders behind."""
+        jobs = []
+        for key, job, cgroup in self.walk():
+            if job.job_id is None:
+                job = job._replace(job_id=job_id_of_sluid(cgroup.path, self._root))
+                self._known[key] = job, cgroup
+            folders = cgroup.folders()
+            if pids := cgroup.pids(folders):
+                names = (folder.rpartition("/")[2] for folder in folders)
+                steps = tuple(name[5:] for name in names if name.startswith("step_"))
+                # Slurm's own commands take a SLUID, so it serves where the job ID is hidden from us.
+                name = job.job_id or os.path.basename(cgroup.path)
+                jobs.append(Found(key, name, job.scheduler, pids, job.uid, cgroup, folders, steps))
+        return jobs
+
+    def walk(self) -> list[tuple[Key, JobCgroup, Cgroup]]:
+        if not self._mount:
+            return []
+        top = self._mount.point
+        admin = os.stat(top).st_uid
+        folders, found = [top], {}
+        for folder in folders:
+            try:
+                status = os.stat(folder)
+                # In a folder delegated to them, users could name a cgroup after somebody's job.
+                if status.st_nlink == 2 or status.st_uid != admin:
+                    continue
+                children = [(entry.path, entry.inode()) for entry in os.scandir(folder) if entry.is_dir()]
+            except OSError:
+                continue
+            for key in children:
+                if key in self._known:
+                    found[key] = self._known[key]
+                elif job := match_cgroup(key[0]):
+                    found[key] = job, Cgroup(key[0], self._version, top)
+                else:
+                    folders.append(key[0])
+        self._known = found
+        return [(key, *entry) for key, entry in found.items()]

@@ -1,0 +1,100 @@
+"""Counts OOM kills between scrapes, because Slurm removes a victim's cgroup within a twentieth of a second.
+
+The node's own count survives. When it rises by more than the remaining cgroups explain, the kill goes
+to the job that lost a cgroup at that moment, provided there is no doubt which.
+"""
+
+import os
+import threading
+from collections.abc import Hashable
+from contextlib import suppress
+
+from jobmem_exporter.discovery.job_cgroups import JobCgroups
+from jobmem_exporter.sources.cgroup import Cgroup
+from jobmem_exporter.sources.node import read_oom_kills
+
+# Shorter makes it rarer for a kill to coincide with another job's end, and costs more while idle.
+TICK_SECONDS = 2.0
+
+
+class Kills:
+    """The count of one job's cgroup."""
+
+    def __init__(self, cgroup: Cgroup) -> None:
+        self._cgroup = cgroup
+        self._counted: int | None = None
+        self.inferred = 0
+        self._links = 0
+        self._steps: list[str] = []
+
+    @property
+    def total(self) -> int | None:
+        return None if self._counted is None else self._counted + self.inferred
+
+    def read(self) -> int:
+        """How many the cgroup has counted since the last read."""
+        before = self._counted or 0
+        if (counted := self._cgroup.oom_kills()) is not None:
+            self._counted = max(before, counted)
+        return (self._counted or 0) - before
+
+    def lost_a_step(self) -> bool:
+        """Whether, since the last call, a step's folder went with its count. v2 passes counts upwards."""
+        if self._cgroup.version == 2:
+            return False
+        lost = not all(os.access(step, os.F_OK) for step in self._steps)
+        with suppress(OSError):
+            links = os.stat(self._cgroup.path).st_nlink
+            if lost or links != self._links:
+                lost |= links < self._links
+                # The count of links misses a step that the next has already replaced, which these never are.
+                steps = (entry for entry in os.scandir(self._cgroup.path) if entry.is_dir())
+                self._steps = [step.path for step in steps if step.name not in ("step_batch", "step_extern")]
+                self._links = links
+        return lost
+
+
+class OomWatch:
+    """Follows jobs that no scrape has seen too, lest their kills be laid on others."""
+
+    def __init__(self, root: str = "/proc") -> None:
+        self._root = root
+        self._cgroups = JobCgroups(root)
+        self.kills: dict[Hashable, Kills] = {}
+        """By the key that `JobCgroups.walk` gives."""
+        self._node_kills: int | None = None
+        self._lock = threading.Lock()
+
+    def check(self) -> None:
+        with self._lock:
+            suspects, explained = self._look_around()
+            before, node_kills = self._node_kills, read_oom_kills(self._root)
+            if node_kills is not None and node_kills == before and not explained:
+                return
+            explained += sum(kills.read() for kills in self.kills.values())
+            if before is None or node_kills is None:
+                self._node_kills = node_kills
+                return
+            late_suspects, late_explained = self._look_around()
+            suspects |= late_suspects
+            unexplained = node_kills - before - explained - late_explained
+            # A kill that a cgroup showed before the node's count did must not be handed out again.
+            self._node_kills = node_kills - min(0, unexplained)
+            if len(suspects) == 1 and unexplained > 0:
+                suspects.pop().inferred += unexplained
+            elif len(suspects) == unexplained:
+                for kills in suspects:
+                    kills.inferred += 1
+
+    def check_until(self, stop: threading.Event) -> None:
+        while not stop.wait(TICK_SECONDS):
+            with suppress(OSError):  # The next scrape meets the same error, and reports it.
+                self.check()
+
+    def _look_around(self) -> tuple[set[Kills], int]:
+        """Those that have lost a cgroup, and the kills in cgroups that are new to us."""
+        before = self.kills
+        self.kills = {key: before.get(key) or Kills(cgroup) for key, _, cgroup in self._cgroups.walk()}
+        suspects = {kills for key, kills in before.items() if key not in self.kills}
+        suspects |= {kills for kills in self.kills.values() if kills.lost_a_step()}
+        return suspects, sum(kills.read() for kills in self.kills.values() if kills.total is None)

@@ -1,0 +1,101 @@
+"""The recording format: every kind of line. docs/recordings.md describes it."""
+
+import json
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple, get_args
+
+from jobmem_exporter.base.endings import Ending
+from jobmem_exporter.base.sample import JobSample, ProcessUsage, ShmSample
+from jobmem_exporter.recording.header import Header
+
+FORMAT_KEY = "jobmem_format"
+FORMAT_VERSION = 1
+COLUMNS = {
+    "job": (*JobSample._fields, "held_min_bytes", "held_max_bytes", "gpu_bytes", *ShmSample._fields),
+    "identities": ("process", "pid", "ppid", "name", "role", "rank"),
+    "processes": ("process", *ProcessUsage._fields, "gpu_bytes"),
+    "gpus": ("uuid", "name", "job_bytes", "used_bytes", "total_bytes"),
+}
+
+Record = dict[str, Any]
+_ENCODER = json.JSONEncoder(separators=(",", ":"), check_circular=False)
+
+
+class End(NamedTuple):
+    seconds: float
+    ending: Ending
+    exit_code: int | None
+    signal: int | None
+    peak_bytes: int | None
+
+
+def opening_line(header: Header, writer: Record) -> Record:
+    return {FORMAT_KEY: FORMAT_VERSION, "header": header._asdict(), "writer": writer, "columns": COLUMNS}
+
+
+def row_line(seconds: float, job: list[Any]) -> Record:
+    """It may also gain `totals`, and the other tables of `COLUMNS`."""
+    return _timed(seconds, job=job)
+
+
+def mark_line(seconds: float, text: str) -> Record:
+    return _timed(seconds, mark=text)
+
+
+def note_line(seconds: float, text: str) -> Record:
+    """Something that could not be measured."""
+    return _timed(seconds, note=text)
+
+
+def steps_line(seconds: float) -> Record:
+    """The command's `srun` steps are recorded too."""
+    return _timed(seconds, steps=True)
+
+
+def other_nodes_line(count: int) -> Record:
+    """So many more of the job's nodes should have a recording."""
+    return _timed(0, other_nodes=count)
+
+
+def end_line(end: End) -> Record:
+    return _timed(end.seconds, end={name: getattr(end, name) for name in End._fields[1:]})
+
+
+def verdict_line(seconds: float, verdict: str) -> Record:
+    """As given when the job ended, for `jobmem list`."""
+    return _timed(seconds, verdict=verdict)
+
+
+def encode(record: Record) -> bytes:
+    return _ENCODER.encode(record).encode() + b"\n"
+
+
+def records(lines: Iterable[bytes]) -> Iterator[Record]:
+    for line in lines:
+        try:
+            record = json.loads(line)
+        except (ValueError, RecursionError):
+            continue
+        if isinstance(record, dict):
+            yield record
+
+
+def end_of(record: Record) -> End | None:
+    end = record.get("end")
+    if not isinstance(end, dict) or end.get("ending") not in get_args(Ending):
+        return None
+    numbers = (end.get(name) for name in ("exit_code", "signal", "peak_bytes"))
+    return End(
+        seconds_of(record),
+        end["ending"],
+        *(n if type(n) is int and 0 <= n < 2**62 else None for n in numbers),
+    )
+
+
+def seconds_of(record: Record) -> float:
+    seconds = record.get("t")
+    return float(seconds) if isinstance(seconds, int | float) and 0 <= seconds < 1e10 else 0.0
+
+
+def _timed(seconds: float, **fields: Any) -> Record:
+    return {"t": round(seconds, 3), **fields}

@@ -1,0 +1,1 @@
+"""From the kernel's counters to one `Sample` of a job."""

@@ -1,0 +1,53 @@
+"""Which of a job's processes is the main one, and which are its workers."""
+
+from collections import Counter
+from typing import NamedTuple
+
+from jobmem_exporter.base.launchers import WRAPPERS
+from jobmem_exporter.base.sample import Role
+
+
+class Relative(NamedTuple):
+    ppid: int
+    name: str
+    program: str | None
+    image: int
+    rank: int | None
+
+
+def assign_roles(processes: dict[int, Relative], earlier: dict[int, Role]) -> dict[int, Role]:
+    """For processes given eldest first. A worker stays one when its parent or its siblings exit."""
+    working = {pid: p for pid, p in processes.items() if p.name not in WRAPPERS and p.program not in WRAPPERS}
+    alike = Counter((process.ppid, process.name) for process in working.values())
+    roles: dict[int, Role] = dict.fromkeys(processes, "other")
+    images = set()
+    for pid, process in working.items():
+        above = _working_ancestor(process, processes, working)
+        if earlier.get(pid) == "worker" or (process.image and process.image in images):
+            roles[pid] = "worker"
+        elif process.rank is not None and (above is None or above.rank != process.rank):
+            roles[pid] = "main"
+        elif alike[process.ppid, process.name] > 1 and earlier.get(pid) != "main":
+            roles[pid] = "worker"
+        elif above is None and earlier.get(pid) != "other":
+            roles[pid] = "main"
+        elif above and not process.image and above.name == process.name:
+            roles[pid] = "worker"  # another user's forks cannot be told from execs
+        images.add(process.image)
+    if processes and not working:
+        roles[
+            next((pid for pid, p in processes.items() if p.name != "slurmstepd"), next(iter(processes)))
+        ] = "main"
+    return roles
+
+
+def _working_ancestor(
+    process: Relative, processes: dict[int, Relative], working: dict[int, Relative]
+) -> Relative | None:
+    for _ in processes:  # bounded, as a reused PID could close a loop
+        if process.ppid in working:
+            return working[process.ppid]
+        if process.ppid not in processes:
+            break
+        process = processes[process.ppid]
+    return None

@@ -1,0 +1,216 @@
+"""Turns a job's PIDs and cgroup into a `Sample`. The recorder and the exporter both measure with it."""
+
+import os
+import time
+from collections.abc import Container
+from typing import NamedTuple
+
+from jobmem_exporter.base.sample import JobSample, ProcessIdentity, ProcessSample, ProcessUsage, Sample
+from jobmem_exporter.base.units import MIB
+from jobmem_exporter.launch import HELPER_NAME_PREFIX, WITNESS_COMMAND
+from jobmem_exporter.sampling.budget import Budget
+from jobmem_exporter.sampling.fork_sharing import Sharing
+from jobmem_exporter.sampling.roles import Relative, assign_roles
+from jobmem_exporter.sampling.shared_memory import SharedMemory
+from jobmem_exporter.sources import node, proc
+from jobmem_exporter.sources.cgroup import Cgroup, Memory
+from jobmem_exporter.sources.proc import Process
+from jobmem_exporter.sources.rereading import Rereader
+
+# Less than this is locks and semaphores, whose owners a brief sampler does not look for.
+_NOTABLE_SHMEM_BYTES = MIB
+# It reads limits again when the job's size has moved by about this much, or after this long.
+_LIMIT_STEP_BYTES, _LIMIT_SECONDS = 16 * MIB, 60
+
+
+class Budgets(NamedTuple):
+    """For the reads that cost more as a job grows. Several samplers may share one set."""
+
+    sampling: Budget
+    sweeping: Budget
+    segments: Budget
+
+    @classmethod
+    def for_one_job(cls) -> "Budgets":
+        """Together 0.7% of a core at most, which leaves the plain counters room within 1%."""
+        return cls(Budget(0.0045, 0.05, 0.05), _sweeping(0.001), Budget(0.0015, 0.1, 0.1))
+
+    @classmethod
+    def for_a_node(cls) -> "Budgets":
+        """Together 0.05% of a core for all jobs. Totals that come from cgroups need none of it."""
+        return cls(Budget(0.0003, 0.05, 0.05), _sweeping(0.0001), Budget(0.0001, 0.05, 0.05))
+
+
+def _sweeping(share: float) -> Budget:
+    # A reader at low priority can be descheduled with the job's memory map locked, for seconds.
+    return Budget(0.0, 0.0, 0.0) if os.nice(0) > 0 else Budget(share, 0.05, 0.2)
+
+
+class _Known(NamedTuple):
+    """What is read once for each exec."""
+
+    exec_key: tuple[int, str, int]
+    program: str | None
+    rank: int | None
+    ours: bool
+
+
+class Sampler:
+    """Follows one job on one node. A `brief` one saves the cost of peaks, sockets and OOM counts."""
+
+    def __init__(
+        self, started_at: float, budgets: Budgets | None = None, root: str = "/proc", brief: bool = False
+    ) -> None:
+        budgets = budgets or Budgets.for_one_job()
+        self._root = root
+        self._sharing = Sharing(budgets.sampling, budgets.sweeping, root)
+        self._shared_memory = SharedMemory(budgets.segments, started_at, root)
+        self._brief, self._rereader = brief, Rereader(root, brief)
+        self._inherited_bytes: dict[ProcessIdentity, int] = {}
+        self._limit: tuple[object, int | None] = None, None
+        self._known: dict[int, _Known] = {}
+        self._identities: dict[int, ProcessIdentity] = {}
+        self._top_cpu_seconds: dict[tuple[int, int], float] = {}
+        self._departed_cpu_seconds = self._cpu_seconds = 0.0
+
+    def sample(
+        self, pids: list[int], cgroup: Cgroup | None, own: bool, folders: list[str] | None = None
+    ) -> Sample:
+        """A cgroup that is not the job's `own` gives its limit, never the totals."""
+        memory = cgroup.memory() if cgroup and own else None
+        processes = self._read(pids, swapping=not memory or memory.swap_bytes != 0)
+        files = {process.pid: proc.count_files(process.pid, self._root) for process in processes}
+        shares = self._sharing.shares(processes)
+        pool_bytes = memory.shmem_bytes if memory else node.read_shmem_bytes(self._root)
+        segments: dict[int, int] = {}
+        if not self._brief or pool_bytes >= _NOTABLE_SHMEM_BYTES:
+            segments = self._shared_memory.charges(processes, files, pool_bytes, memory is not None)
+        samples = []
+        for pid, stat, sizes in processes:
+            share, shmem = shares.get(pid), segments.get(pid)
+            usage = ProcessUsage(
+                share.anon_bytes + share.swap_bytes + (shmem or 0) if share else None,
+                shmem,
+                sizes.anon_bytes,
+                sizes.file_bytes,
+                sizes.shmem_bytes,
+                share.pss_bytes if share else None,
+                sizes.swap_bytes,
+                sizes.peak_bytes,
+                stat.cpu_seconds,
+                stat.threads,
+                files[pid],
+                self._shared_memory.sockets(pid),
+            )
+            samples.append(ProcessSample(self._identities[pid], usage))
+        totals = memory or Memory(
+            sum(share.anon_bytes for share in shares.values()) + self._uninspected_bytes(processes, shares),
+            sum(segments.values()),
+            None,
+            sum(share.swap_bytes for share in shares.values()),
+            0,
+        )
+        cpu_seconds: float | None = None
+        limit_bytes = oom_kills = pressure_seconds = None
+        if cgroup and memory:
+            folders = folders or cgroup.folders()
+            limit_bytes = self._limit_bytes(cgroup, memory.held_bytes, folders)
+            oom_kills = None if self._brief else cgroup.oom_kills(folders)
+            cpu_seconds, pressure_seconds = cgroup.cpu_seconds(), cgroup.pressure_seconds()
+        elif cgroup:
+            limit_bytes = self._shared_limit_bytes(cgroup)
+        counted = [count for count in files.values() if count is not None]
+        job = JobSample(
+            totals.held_bytes,
+            totals.anon_bytes,
+            totals.shmem_bytes,
+            totals.kernel_bytes,
+            totals.swap_bytes,
+            memory.cache_bytes if memory else None,
+            limit_bytes,
+            self._count_cpu(processes) if cpu_seconds is None else cpu_seconds,
+            oom_kills,
+            pressure_seconds,
+            len(processes),
+            sum(process.stat.threads for process in processes),
+            sum(counted) if counted else None,
+        )
+        faults = None if self._brief else {pid: stat.faults for pid, stat, _ in processes}
+        return Sample(job, samples, "cgroup" if memory else "processes", faults)
+
+    def _limit_bytes(self, cgroup: Cgroup, held_bytes: int, folders: list[str]) -> int | None:
+        """Which limit binds changes only with the job's steps and its size, or by an admin's hand."""
+        situation = (folders, held_bytes // _LIMIT_STEP_BYTES, time.monotonic() // _LIMIT_SECONDS)
+        if not self._brief or situation != self._limit[0]:
+            self._limit = situation, cgroup.binding_limit_bytes(held_bytes, folders)
+        return self._limit[1]
+
+    def _shared_limit_bytes(self, cgroup: Cgroup) -> int | None:
+        """That of a login or a container, which only an admin changes."""
+        situation = (cgroup.path, time.monotonic() // _LIMIT_SECONDS)
+        if situation != self._limit[0]:
+            self._limit = situation, cgroup.limit_bytes()
+        return self._limit[1]
+
+    def _uninspected_bytes(self, processes: list[Process], inspected: Container[int]) -> int:
+        """One named like its parent is taken for a fork that still shares what both had when first seen."""
+        by_pid = {process.pid: process for process in processes}
+        before, self._inherited_bytes, total = self._inherited_bytes, {}, 0
+        for pid, stat, sizes in processes:
+            if pid not in inspected:
+                identity, parent = self._identities[pid], by_pid.get(stat.ppid)
+                offered = parent.sizes.anon_bytes if parent and parent.stat.name == stat.name else 0
+                self._inherited_bytes[identity] = min(sizes.anon_bytes, before.get(identity, offered))
+                total += sizes.anon_bytes - self._inherited_bytes[identity]
+        return total
+
+    def _read(self, pids: list[int], swapping: bool) -> list[Process]:
+        """The job's live processes, eldest first, without our own."""
+        found = self._rereader.read(pids, swapping)
+        found.sort(key=lambda process: (process.stat.start_ticks, process.pid))
+        before = self._known
+        self._known = {process.pid: self._recognise(process) for process in found}
+        processes = [process for process in found if not self._known[process.pid].ours]
+        if self._known != before:
+            same = {pid: i.role for pid, i in self._identities.items() if self._known.get(pid) == before[pid]}
+            relatives = {
+                pid: Relative(
+                    stat.ppid, stat.name, self._known[pid].program, stat.image, self._known[pid].rank
+                )
+                for pid, stat, _ in processes
+            }
+            roles = assign_roles(relatives, same)
+            self._identities = {
+                pid: ProcessIdentity(
+                    pid, stat.start_ticks, stat.ppid, stat.name, roles[pid], relatives[pid].rank
+                )
+                for pid, stat, _ in processes
+            }
+        return processes
+
+    def _recognise(self, process: Process) -> _Known:
+        pid, stat, _ = process
+        exec_key = (stat.start_ticks, stat.name, stat.image)
+        if pid in self._known and self._known[pid].exec_key == exec_key:
+            return self._known[pid]
+        ours = False
+        if stat.name.startswith(HELPER_NAME_PREFIX):
+            # A user's program may have such a name too. One that is exiting has no command line.
+            command = proc.read_command(pid, self._root)
+            ours = not command or any(word.endswith("/jobmem_exporter/launch.py") for word in command[3:4])
+        elif stat.name == WITNESS_COMMAND[0]:
+            ours = proc.read_command(pid, self._root) == WITNESS_COMMAND
+        return _Known(exec_key, proc.read_program(pid, self._root), proc.read_rank(pid, self._root), ours)
+
+    def _count_cpu(self, processes: list[Process]) -> float:
+        """A process that exits hands its time to its parent; only those at the top need remembering."""
+        spent = {
+            (p.pid, p.stat.start_ticks): p.stat.cpu_seconds + p.stat.reaped_cpu_seconds for p in processes
+        }
+        self._departed_cpu_seconds += sum(
+            used for key, used in self._top_cpu_seconds.items() if key not in spent
+        )
+        tops = [(pid, stat.start_ticks) for pid, stat, _ in processes if stat.ppid not in self._identities]
+        self._top_cpu_seconds = {key: spent[key] for key in tops}
+        self._cpu_seconds = max(self._cpu_seconds, round(self._departed_cpu_seconds + sum(spent.values()), 2))
+        return self._cpu_seconds

@@ -1,0 +1,1 @@
+"""The daemon: from the jobs found to the /metrics page."""

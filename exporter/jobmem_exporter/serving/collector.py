@@ -1,0 +1,145 @@
+"""Makes the /metrics page. Each source reports its own success, and one failure spoils nothing else."""
+
+import logging
+import os
+import threading
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import TypeVar
+
+from prometheus_client import Metric, registry
+
+from jobmem_exporter.base import catalogue
+from jobmem_exporter.base.catalogue import label
+from jobmem_exporter.base.sample import GpuSample, Sample
+from jobmem_exporter.discovery.found_job import Found
+from jobmem_exporter.discovery.job_cgroups import JobCgroups
+from jobmem_exporter.discovery.job_trees import JobTrees
+from jobmem_exporter.discovery.oom_watch import OomWatch
+from jobmem_exporter.discovery.timed_reads import TimedReads
+from jobmem_exporter.sampling.gpu_watcher import GpuWatcher
+from jobmem_exporter.sampling.sampler import Budgets
+from jobmem_exporter.serving import series
+from jobmem_exporter.serving.exposition import Page
+from jobmem_exporter.serving.followed_job import Job
+from jobmem_exporter.serving.job_table import JobTable
+from jobmem_exporter.sources.access import Access, read_access
+from jobmem_exporter.sources.node import read_shm
+
+# With discovery's own wait, these stay inside Prometheus's default timeout of 10 s.
+GPU_WAIT_SECONDS = 1
+MEASURE_DEADLINE_SECONDS = 5
+
+_Result = TypeVar("_Result")
+_log = logging.getLogger("jobmem")
+
+
+class Collector(registry.Collector):
+    """Works in any `CollectorRegistry`. The daemon calls `render`, which gives the same page for less."""
+
+    def __init__(self, version: str, root: str = "/proc") -> None:
+        self.access = read_access(root)
+        self._version, self._node = version, label(os.uname().nodename)
+        self._page = Page()
+        self._cgroups, self._trees = JobCgroups(root), JobTrees(root)
+        self._contained: list[Found] = []
+        self._uncontained: list[Found] = []
+        self._gpu = GpuWatcher()
+        self._watch = OomWatch(root)
+        self._job_table = JobTable(partial(Job, budgets=Budgets.for_a_node(), watch=self._watch, root=root))
+        self._timed_reads = TimedReads(MEASURE_DEADLINE_SECONDS)
+        self._scrapes = 0
+        self._problems: dict[str, str | None] = {}
+        self._stop, self._reading = threading.Event(), threading.Lock()
+
+    def watch_between_scrapes(self) -> None:
+        threading.Thread(target=self._watch.check_until, args=(self._stop,), daemon=True).start()
+
+    def close(self) -> None:
+        self._stop.set()
+        self._gpu.close()
+
+    def describe(self) -> list[Metric]:
+        """Without this, registering would read the node."""
+        return []
+
+    def collect(self) -> list[Metric]:
+        with self._reading:
+            return self._read_node().families()
+
+    def render(self) -> bytes:
+        with self._reading:
+            return self._read_node().render()
+
+    def _read_node(self) -> Page:
+        page, job_table = self._page, self._job_table
+        gpus = self._attempt("gpu", self._read_gpus) or []
+        self._attempt("cgroups", self._find_contained)
+        self._attempt("process_trees", self._find_uncontained)
+        samples = self._attempt("processes", self._measure) or {}
+        for jobid, job in job_table.running.items():
+            if not job.is_due():
+                continue
+            sample = samples.get(job)
+            series.add_identity(page, jobid, self._node, job, running=True)
+            gpu_bytes = series.add_gpus(page, jobid, job.found.pids, gpus)
+            if sample and sample.processes:
+                series.add_totals(page, jobid, sample.job)
+                series.add_processes(page, jobid, job, sample.processes, gpu_bytes)
+            elif totals := job.cgroup_totals():
+                series.add_totals(page, jobid, totals)
+        for jobid, job in job_table.ended.items():
+            series.add_identity(page, jobid, self._node, job, running=False)
+        self._add_node(gpus)
+        return page
+
+    def _attempt(self, source: str, read: Callable[[], tuple[_Result, str | None]]) -> _Result | None:
+        """A source gives its result and its problem, which is logged when it starts and when it ends."""
+        started = time.monotonic()
+        try:
+            result, problem = read()
+        except Exception as error:
+            result, problem = None, repr(error)
+        if problem != self._problems.get(source):
+            _log.warning("%s: %s", source, problem or "working again")
+        self._problems[source] = problem
+        self._page.add(catalogue.SOURCE_SUCCESS, (source,), int(not problem))
+        self._page.add(catalogue.SOURCE_DURATION, (source,), round(time.monotonic() - started, 6))
+        return result
+
+    def _read_gpus(self) -> tuple[list[GpuSample] | None, str | None]:
+        return self._gpu.poll(GPU_WAIT_SECONDS), self._gpu.problem
+
+    def _find_contained(self) -> tuple[None, None]:
+        """If either search fails, the jobs that it found last time must not seem to have ended."""
+        self._contained = self._cgroups.find()
+        self._watch.check()
+        return None, None
+
+    def _find_uncontained(self) -> tuple[None, None]:
+        self._uncontained = self._trees.find(self._contained)
+        return None, None
+
+    def _measure(self) -> tuple[dict[Job, Sample], str | None]:
+        self._job_table.update(self._contained + self._uncontained)
+        jobs = list(self._job_table.running.values())
+        # Jobs take turns at the head of the queue, where the budgets for costly reads are still unspent.
+        self._scrapes += 1
+        first = self._scrapes % len(jobs) if jobs else 0
+        samples = self._timed_reads.run({job: job.measure for job in jobs[first:] + jobs[:first]})
+        late = [jobid for jobid, job in self._job_table.running.items() if job not in samples]
+        return samples, f"the processes of {', '.join(late)} cannot be read" if late else None
+
+    def _add_node(self, gpus: list[GpuSample]) -> None:
+        page, shm = self._page, read_shm()
+        page.add(catalogue.NODE_INFO, (self._node, self._version), 1)
+        page.add(catalogue.SHM_USED, (), shm.shm_used_bytes)
+        page.add(catalogue.SHM_SIZE, (), shm.shm_size_bytes)
+        for access, granted in zip(Access._fields, self.access, strict=True):
+            page.add(catalogue.ACCESS, (access,), int(granted))
+        for gpu in gpus:
+            key = (label(gpu.uuid),)
+            page.add(catalogue.GPU_INFO, (*key, label(gpu.name)), 1)
+            page.add(catalogue.GPU_USED, key, gpu.used_bytes)
+            page.add(catalogue.GPU_TOTAL, key, gpu.total_bytes)

@@ -1,0 +1,80 @@
+"""The node's jobs, running and lately ended, each under a `jobid` that no other has."""
+
+import time
+from collections import Counter
+from collections.abc import Callable
+from itertools import count
+
+from jobmem_exporter.base.catalogue import label
+from jobmem_exporter.discovery.found_job import Found
+from jobmem_exporter.serving.followed_job import Job
+
+# Several scrapes at Prometheus's default of one a minute, so that a missed one loses no OOM count.
+LINGER_SECONDS = 300
+# A user who ends jobs faster than this loses the oldest endings early, those without a kill first.
+MOST_ENDED_PER_USER = 64
+
+
+class JobTable:
+    def __init__(self, new_job: Callable[[Found], Job]) -> None:
+        self._new_job = new_job
+        self.running: dict[str, Job] = {}
+        self.ended: dict[str, Job] = {}
+        self._ended_at: dict[str, float] = {}
+
+    def update(self, found: list[Found]) -> None:
+        """Schedulers' jobs must come first, as they have the first claim on an ID."""
+        new = {one.key: one for one in found}
+        just_killed = set()
+        for jobid, job in list(self.running.items()):
+            if job.found.key in new and new[job.found.key].name == job.found.name:
+                job.update(new.pop(job.found.key))
+                continue
+            del self.running[jobid]
+            if job.is_due():
+                job.retire()
+                self.ended[jobid], self._ended_at[jobid] = job, time.monotonic()
+                if job.oom_kills:
+                    just_killed.add(jobid)
+        for one in new.values():
+            jobid = self._jobid_for(one)
+            earlier = self.ended.get(jobid)
+            if earlier and earlier.goes_on_as(one):
+                earlier.resume(one)
+                self.running[jobid] = earlier
+            elif jobid not in just_killed:  # The next attempt waits a scrape, for the kill to be seen.
+                self.running[jobid] = self._new_job(one)
+        self._forget()
+
+    def _jobid_for(self, found: Found) -> str:
+        for number in count(1):
+            jobid = label(found.name) + (f"~{number}" if number > 1 else "")
+            holder = self.running.get(jobid) or self.ended.get(jobid)
+            if holder and found.scheduler and not holder.found.scheduler:
+                # A run that is named like a job gives way, and comes back under a suffix.
+                self.running.pop(jobid, None)
+                self.ended.pop(jobid, None)
+                break
+            if not holder or (
+                jobid in self.ended and jobid not in self.running and _same(holder.found, found)
+            ):
+                break
+        return jobid
+
+    def _forget(self) -> None:
+        oldest = time.monotonic() - LINGER_SECONDS
+        counts: Counter[int | None] = Counter()
+        kept = {}
+        for jobid in sorted(
+            self.ended, key=lambda one: (not self.ended[one].oom_kills, -self._ended_at[one])
+        ):
+            job = self.ended[jobid]
+            fresh = self._ended_at[jobid] >= oldest and jobid not in self.running
+            if fresh and counts[job.identity.uid] < MOST_ENDED_PER_USER:
+                counts[job.identity.uid] += 1
+                kept[jobid] = job
+        self.ended, self._ended_at = kept, {jobid: self._ended_at[jobid] for jobid in kept}
+
+
+def _same(earlier: Found, later: Found) -> bool:
+    return (earlier.scheduler, earlier.uid) == (later.scheduler, later.uid)

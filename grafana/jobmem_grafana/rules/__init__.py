@@ -1,0 +1,1 @@
+"""Prometheus's recording rules and alerts."""

@@ -1,0 +1,135 @@
+"""`load`: any target, as a `Run`."""
+
+import os
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from jobmem.loading.targets import find_recordings, recordings_of_job
+from jobmem_analysis import results
+from jobmem_analysis.compare import compare as compare_diagnoses
+from jobmem_analysis.diagnose import diagnose
+from jobmem_analysis.model.diagnosis import Diagnosis
+from jobmem_analysis.model.run import Run
+from jobmem_analysis.readers.recording.assembly import read_recordings
+from jobmem_analysis.results import Comparison
+from jobmem_exporter.base.errors import InputError, NotFoundError
+
+if TYPE_CHECKING:
+    from submitit import Job
+
+PROMETHEUS_VARIABLE = "JOBMEM_PROMETHEUS"
+
+
+def load(
+    target: "str | int | os.PathLike[str] | pd.DataFrame | pd.Series[Any] | Run | Job[Any] | None" = None,
+    *,
+    prometheus: str | None = None,
+    query: str | None = None,
+    since: str | None = None,
+    column: str | None = None,
+    time_column: str | None = None,
+    unit: str | None = None,
+    time_unit: str | None = None,
+    date_order: str | None = None,
+) -> results.Run:
+    """Read a run ID, a job ID, a submitit job, a recording, another tool's log, a DataFrame or a Series.
+
+    With no target it reads the latest run.
+
+    `prometheus` is a server to read the job, or the PromQL `query`, from instead, looking back `since`.
+    $JOBMEM_PROMETHEUS is asked for a job that has no recording. The other options settle an ambiguous table.
+    """
+    table = {
+        "column": column,
+        "time_column": time_column,
+        "unit": unit,
+        "time_unit": time_unit,
+        "date_order": date_order,
+    }
+    server = {"prometheus": prometheus, "query": query, "since": since}
+    return results.Run.of(_read(target, server, table))
+
+
+def _read(target: object, server: dict[str, str | None], table: dict[str, str | None]) -> Run:
+    prometheus, query, since = server.values()
+    if isinstance(target, Run):
+        _refuse(server | table, "a Run")
+        return target
+    if isinstance(target, pd.DataFrame | pd.Series):
+        from jobmem_analysis.readers.logs import read_frame
+
+        _refuse(server, "a table")
+        return read_frame(target, **table)
+    if (submitit := sys.modules.get("submitit")) and isinstance(target, submitit.Job):
+        if (folder := getattr(target, "run_folder", None)) and not prometheus:
+            _refuse(server | table, "a recording")
+            return _of_submitted(target.job_id, folder)
+        target = target.job_id  # For Prometheus, or submitted by another executor, such as Hydra's.
+    if not isinstance(target, str | int | os.PathLike | None):
+        raise InputError(
+            f"Cannot load a {type(target).__name__}. Give a run ID, a job ID, a path or a DataFrame."
+        )
+    name = _as_name(target)
+    site = os.environ.get(PROMETHEUS_VARIABLE)
+    if not prometheus and not query:
+        try:
+            recordings = find_recordings(name)
+        except NotFoundError:
+            if not site or (name and "/" in name and os.path.isdir(os.path.dirname(name))):
+                raise
+        else:
+            if name and not recordings:
+                from jobmem_analysis.readers.logs import read_log
+
+                _refuse(server, "a log")
+                return read_log(Path(name), **table)
+            _refuse(server | table, "a recording")
+            return read_recordings(recordings)
+    if not (url := prometheus or site):
+        raise InputError(f"--query needs a server. Pass --prometheus URL, or set {PROMETHEUS_VARIABLE}.")
+    _refuse(table, "Prometheus")
+    from jobmem_analysis.readers.prometheus import read_prometheus
+
+    return read_prometheus(url, name, query=query, since=since)
+
+
+def compare(a: Any, b: Any) -> Comparison:
+    """Whether the change from `a` to `b` fixed a leak. Each is a diagnosis, or anything that `load` takes."""
+    before, after = (side if isinstance(side, Diagnosis) else diagnose(load(side)) for side in (a, b))
+    return compare_diagnoses(before, after)
+
+
+def _of_submitted(job_id: str, folder: str) -> Run:
+    if recordings := recordings_of_job(job_id, folder):
+        return read_recordings(recordings)
+    raise NotFoundError(
+        f"Job {job_id} has no recording in {folder}. It may not have started yet; if it has, its log says"
+        ' why. Jobs of the "debug" executor are not recorded.'
+    )
+
+
+def _as_name(target: str | int | os.PathLike[str] | None) -> str | None:
+    if isinstance(target, os.PathLike):
+        return os.path.join(".", target)  # so that it is not taken for a run ID
+    if target == "":
+        raise InputError(
+            "The target is empty. Name a run, a job or a file, or leave it out for the latest run."
+        )
+    return None if target is None else str(target)
+
+
+def _refuse(options: dict[str, str | None], source: str) -> None:
+    """For options that would have no effect on this source."""
+    given = next((name for name, value in options.items() if value), None)
+    if given in ("prometheus", "query", "since"):
+        raise InputError(
+            f"--{given} is for Prometheus; {source} is read whole. Leave it out, or read a job from a server"
+            " with its ID and --prometheus URL."
+        )
+    if given:
+        raise InputError(
+            f"--{given.replace('_', '-')} is for other tools' tables; {source} does not need it."
+        )

@@ -1,0 +1,1 @@
+"""Every job that Prometheus has seen, diagnosed and ranked."""

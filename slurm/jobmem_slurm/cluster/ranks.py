@@ -1,0 +1,64 @@
+"""A command's place among the ranks that one launcher started together."""
+
+import zlib
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from jobmem_exporter.base.schedulers import JobIdentity, whole_number
+from jobmem_exporter.recording import store
+from jobmem_slurm.common.plan import LOCAL_SUBMITIT
+
+# The ranks of one `mpirun` agree on these. Before Open MPI 5 the first has only 16 bits.
+_OPEN_MPI_LAUNCH = ("PMIX_NAMESPACE", "OMPI_MCA_orte_precondition_transports")
+
+
+class Place(NamedTuple):
+    rank: int
+    step: str
+    launch: str
+    """The same for all ranks of the step, and for no others."""
+
+
+def place_of(job: JobIdentity | None, environment: Mapping[str, str]) -> Place | None:
+    if (_number(environment, "OMPI_COMM_WORLD_SIZE") or 0) > 1:
+        return _under_open_mpi(job, environment)
+    if job and job.scheduler == LOCAL_SUBMITIT:
+        return _under_local_submitit(job, environment)
+    if job and job.scheduler == "slurm":
+        return _under_srun(job, environment)
+    return None
+
+
+def _under_open_mpi(job: JobIdentity | None, environment: Mapping[str, str]) -> Place | None:
+    """Any Slurm step here is that of Open MPI's daemon on this node."""
+    names = repr([environment.get(name) for name in _OPEN_MPI_LAUNCH])
+    step = f"mpi-{zlib.crc32(names.encode()):08x}"
+    return _place(job, _number(environment, "OMPI_COMM_WORLD_RANK"), step, "0")
+
+
+def _under_local_submitit(job: JobIdentity, environment: Mapping[str, str]) -> Place | None:
+    """A lone task has a place too, since its requeues are counted as rounds."""
+    return _place(job, _number(environment, "SUBMITIT_LOCAL_GLOBALID"), "0", _srun_port(environment))
+
+
+def _under_srun(job: JobIdentity, environment: Mapping[str, str]) -> Place | None:
+    """MPICH too: it starts one task on each node, and that starts the ranks."""
+    tasks = _number(environment, "SLURM_STEP_NUM_TASKS")
+    if not tasks or (_number(environment, "PMI_SIZE") or tasks) == 1:
+        return None
+    rank = _number(environment, "PMI_RANK", "SLURM_PROCID")
+    return _place(job, rank, environment.get("SLURM_STEP_ID", "0"), _srun_port(environment))
+
+
+def _srun_port(environment: Mapping[str, str]) -> str:
+    """It tells this step from one with the same numbers on another cluster, or long ago."""
+    return environment.get("SLURM_SRUN_COMM_PORT", "0")
+
+
+def _place(job: JobIdentity | None, rank: int | None, step: str, port: str) -> Place | None:
+    parts = (job.job_id, str(job.attempt), step, port) if job else (step,)
+    return None if rank is None else Place(rank, step, store.file_name("-".join(parts))[:80])
+
+
+def _number(environment: Mapping[str, str], *names: str) -> int | None:
+    return whole_number(next(filter(None, map(environment.get, names)), None))

@@ -1,0 +1,57 @@
+"""What a job asks Slurm's controller: its time limit as it starts, and why, if it is told to stop."""
+
+import os
+import re
+import subprocess
+from typing import NamedTuple
+
+from jobmem_exporter.base.endings import Ending
+from jobmem_exporter.base.schedulers import whole_number
+
+# The job is waiting, and a busy controller can take a minute. But we ask once, and starting `squeue` on a
+# busy node takes seconds: without its answer the job has no time limit to forecast against.
+_ANSWER_SECONDS = 5.0
+_FIELDS = ("JobID", "TimeLeft", "RestartCnt", "State", "Reason")
+_TIME_LEFT = re.compile(r"(?:(?:([0-9]{1,5})-)?([0-9]{1,2}):)?([0-9]{1,2}):([0-9]{2})")
+_ENDING_OF_REASON: dict[str, Ending] = {"TimeLimit": "timeout", "NodeDown": "node-failure"}
+
+
+class JobState(NamedTuple):
+    seconds_left: int | None
+    restarts: int
+    state: str
+    reason: str
+
+    def ending(self, attempt: int) -> Ending | None:
+        """None unless Slurm is ending the job. SIGTERM looks the same whatever the cause."""
+        if self.restarts > attempt:
+            return "node-failure" if self.reason == "NodeDown" else "requeued"
+        return _ENDING_OF_REASON.get(self.reason, "cancelled") if self.state == "COMPLETING" else None
+
+
+def parse_state(text: str, job_id: str) -> JobState | None:
+    """Asking for the first job of an array, or of a heterogeneous job, lists the others too."""
+    for fields in (line.split("|") for line in text.splitlines()):
+        if len(fields) >= len(_FIELDS) and fields[0] == job_id:
+            seconds = None
+            if left := _TIME_LEFT.fullmatch(fields[1]):
+                units = zip(left.groups("0"), (86400, 3600, 60, 1), strict=True)
+                seconds = sum(int(count) * unit for count, unit in units)
+            return JobState(seconds, whole_number(fields[2]) or 0, fields[3], fields[4])
+    return None
+
+
+def ask_state(job_id: str) -> JobState | None:
+    columns = ",".join(f"{name}:|" for name in _FIELDS)
+    try:
+        answer = subprocess.run(
+            ["squeue", "--noheader", "--states=all", f"--jobs={job_id}", f"--Format={columns}"],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            errors="replace",
+            env={name: value for name, value in os.environ.items() if not name.startswith("SQUEUE_")},
+            timeout=_ANSWER_SECONDS,
+        )
+    except (OSError, subprocess.TimeoutExpired):
+        return None
+    return parse_state(answer.stdout, job_id)

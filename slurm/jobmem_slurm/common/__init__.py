@@ -1,0 +1,1 @@
+"""What a wrapped job's helper processes share, and pass to one another."""

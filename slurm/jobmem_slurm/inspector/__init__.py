@@ -1,0 +1,1 @@
+"""What looks into the job's own memory."""

@@ -1,0 +1,1 @@
+"""The process that measures the job and writes its recording."""

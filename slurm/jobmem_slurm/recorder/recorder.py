@@ -1,0 +1,191 @@
+"""The process that measures a job and writes its recording. Its input tells it how the job ended."""
+
+import json
+import os
+import select
+import time
+from contextlib import suppress
+
+from jobmem_exporter.base.endings import Ending, Exit, ending_of
+from jobmem_exporter.base.sample import GpuSample, JobSample, Sample, ShmSample
+from jobmem_exporter.base.text import counted
+from jobmem_exporter.recording.format import End, end_line, mark_line, other_nodes_line, steps_line
+from jobmem_exporter.recording.rows import reading_seconds
+from jobmem_exporter.sampling.gpu_watcher import GpuWatcher
+from jobmem_exporter.sources.cgroup import cgroup_of, job_cgroup
+from jobmem_slurm.cluster.peers import Peers
+from jobmem_slurm.common.handover import Summary
+from jobmem_slurm.common.marks import MarkListener, clock
+from jobmem_slurm.common.plan import LOCAL_SUBMITIT, Plan
+from jobmem_slurm.recorder.alarms import Alarms
+from jobmem_slurm.recorder.command_scope import Command
+from jobmem_slurm.recorder.gpu_attribution import GpuAttribution
+from jobmem_slurm.recorder.job_scope import WholeJob
+from jobmem_slurm.recorder.journal import Journal
+from jobmem_slurm.recorder.tmpfs_watch import CLOSE_WATCH_SECONDS, TmpfsWatch
+
+# A job that marks without pause wakes us this often between two readings, and no more.
+_MOST_WAKES = 8
+# How submitit exits after a checkpoint.
+_LOCAL_REQUEUE_CODE, _SLURM_REQUEUE_CODE = 144, 255
+_NO_CGROUP = (
+    "Slurm keeps no memory cgroup for the job here, so totals come from its processes: page cache, closed"
+    " files in /dev/shm and the limit are unknown. An admin can set TaskPlugin=task/cgroup and"
+    " ConstrainRAMSpace=yes."
+)
+
+
+class Recorder:
+    def __init__(self, plan: Plan, peers: Peers) -> None:
+        self._plan, self._peers, self._journal = plan, peers, Journal(plan)
+        self._marks = MarkListener(plan.mark_channel, plan.origin)
+        cgroup = cgroup_of(os.getpid())
+        job = job_cgroup(cgroup) if plan.header.scope == "job" else None
+        self._scope = WholeJob(plan, job) if job else Command(plan, cgroup)
+        self._gpus, self._tmpfs = GpuWatcher(), TmpfsWatch()
+        self._attribution = GpuAttribution()
+        self._alarms = Alarms(plan, peers, self._journal)
+        self._last: tuple[Sample, list[GpuSample] | None, ShmSample] | None = None
+        self._fullest: JobSample | None = None
+        self._told_of_steps = False
+        self._trigger = None
+        if plan.header.explain:
+            from jobmem_slurm.inspector.schedule import Trigger
+
+            self._trigger = Trigger(plan.stem)
+        if plan.other_nodes and plan.header.supervisor_pid:
+            self._journal.write(other_nodes_line(plan.other_nodes))
+        if plan.header.scope == "job" and not job:
+            self._journal.note(0.0, _NO_CGROUP)
+
+    def run(self) -> Summary | None:
+        """`None` if the supervisor was killed."""
+        while True:
+            seconds = self._seconds()
+            self._read(seconds)
+            interval = self._plan.interval_seconds
+            if self._pause(until=seconds + (min(interval, 1.0) if interval else reading_seconds(seconds))):
+                break
+        message = os.read(0, 4096)
+        self._keep_marks()
+        summary = self._finish(Exit(*json.loads(message)) if message else None)
+        self._gpus.close()
+        return summary
+
+    def _seconds(self) -> float:
+        return clock() - self._plan.origin
+
+    def _read(self, seconds: float) -> None:
+        sample, gpus = self._scope.sample(), self._gpus.poll()
+        gpus = self._attribution.filter(sample, gpus)
+        shm = self._tmpfs.read(seconds, sample)
+        if sample.processes:  # Otherwise the job has just ended, and that is no recovery.
+            self._last = sample, gpus, shm
+            if self._fullest is None or sample.job.held_bytes >= self._fullest.held_bytes:
+                self._fullest = sample.job  # The limit that binds may be a step's, and end with it.
+            self._journal.add(seconds, sample, gpus, shm)
+            self._alarms.observe(seconds, sample, self._scope.fill())
+            if self._trigger:
+                self._trigger.observe(seconds, sample, gpus or ())
+        else:
+            self._keep_kills(seconds, sample.job.oom_kills)
+        if isinstance(self._scope, Command) and self._scope.follows_steps and not self._told_of_steps:
+            self._told_of_steps = True
+            self._journal.write(steps_line(seconds))
+        if self._gpus.problem:
+            self._journal.note(seconds, self._gpus.problem)
+
+    def _keep_kills(self, seconds: float, kills: int | None) -> None:
+        """The kill that took the last process still needs a row, and that repeats the one before."""
+        if self._last and kills and kills > (self._last[0].job.oom_kills or 0):
+            sample, gpus, shm = self._last
+            self._last = sample._replace(job=sample.job._replace(oom_kills=kills)), gpus, shm
+            self._journal.add(seconds, *self._last)
+
+    def _pause(self, until: float) -> bool:
+        """Whether the job has ended."""
+        wakes = 0
+        while True:
+            left = max(0.0, until - self._seconds())
+            watching_closely = self._tmpfs.filling and left > CLOSE_WATCH_SECONDS
+            watched = [0, self._marks.socket.fileno()] if wakes < _MOST_WAKES else [0]
+            ready = select.select(watched, [], [], CLOSE_WATCH_SECONDS if watching_closely else left)[0]
+            if 0 in ready or not (ready or watching_closely):
+                return 0 in ready
+            if ready:
+                wakes += 1
+                self._keep_marks()
+            if watching_closely:
+                self._tmpfs.check_if_full(self._seconds())
+
+    def _keep_marks(self) -> None:
+        for seconds, text in self._marks.receive():
+            self._journal.write(mark_line(seconds, text))
+
+    def _finish(self, exit: Exit | None) -> Summary | None:
+        seconds, header = self._seconds(), self._plan.header
+        self._journal.flush(exit.peak_resident_bytes if exit else None)
+        sample = self._scope.sample()
+        self._tmpfs.read(seconds, sample)
+        kills = self._scope.kills_at_end(exit)
+        self._keep_kills(seconds, kills)
+        if exit and isinstance(self._scope, WholeJob):
+            self._scope.end_leftovers()
+        elif exit and header.scope == "command" and not self._plan.other_nodes and sample.processes:
+            self._journal.note(
+                seconds,
+                f"The command left {counted(len(sample.processes), 'process')} running, and the recording"
+                " ends with the command. To follow them, make the command wait for them.",
+            )
+        ending = self._ending(exit, bool(kills)) if exit else "oom-kill" if kills else "unknown"
+        if ending == "bus-error" and self._tmpfs.bus_error:
+            self._journal.note(seconds, self._tmpfs.bus_error)
+        if self._attribution.problem:
+            self._journal.note(seconds, self._attribution.problem)
+        peak_bytes = self._journal.peak_bytes
+        end = End(
+            seconds, ending, exit.exit_code if exit else None, exit.signal if exit else None, peak_bytes
+        )
+        self._journal.write(end_line(end))
+        if exit is None:
+            return None
+        speaks = self._journal.recorded and self._peers.speaks_last(ending == "completed")
+        limit_bytes = self._fullest.limit_bytes if self._fullest else None
+        return Summary(ending, seconds, peak_bytes, limit_bytes, header.node, header.launch, speaks)
+
+    def _ending(self, exit: Exit, oom_killed: bool) -> Ending:
+        header = self._plan.header
+        to_deadline = (
+            header.deadline_at - time.time() if header.deadline_at and header.supervisor_pid else None
+        )
+        ending = ending_of(exit, oom_killed, self._tmpfs.bus_error is not None, to_deadline)
+        if ending in ("oom-kill", "bus-error"):
+            return ending
+        if header.scheduler == LOCAL_SUBMITIT and exit.exit_code == _LOCAL_REQUEUE_CODE:
+            return "requeued"
+        # A task that requeues its job may exit before Slurm's signal arrives.
+        doubtful = exit.asked_to_stop or exit.exit_code == _SLURM_REQUEUE_CODE
+        if self._plan.asks_slurm and header.job_id and doubtful:
+            from jobmem_slurm.cluster.squeue import ask_state
+
+            state = ask_state(header.job_id)
+            return (state and state.ending(header.attempt)) or ending
+        return ending
+
+
+def main(arguments: list[str]) -> int:
+    """All signals are blocked, as the supervisor left them: those sent to a whole job are not for us."""
+    plan = Plan.from_arguments(arguments)
+    try:
+        peers = Peers(plan)
+        plan = plan._replace(header=peers.header)
+        summary = Recorder(plan, peers).run()
+    except Exception as error:
+        # The supervisor gives the one warning; the cause goes with the recording.
+        with suppress(Exception):
+            note = f"The recorder failed with {error!r}. Please report this."
+            Journal(plan).note(clock() - plan.origin, note)
+        return 1
+    if summary:
+        os.write(1, json.dumps(summary).encode() + b"\n")
+    return 0

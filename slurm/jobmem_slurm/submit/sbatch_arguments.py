@@ -1,0 +1,114 @@
+"""Split an sbatch command line as sbatch would, to find the script and jobmem's own options."""
+
+import os
+import subprocess
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from jobmem_exporter.base.errors import InputError
+
+OUR_FLAGS = ("explain", "attach")
+OUR_VALUES = ("run-id", "interval", "signal-before-oom")
+# For any other long option, such as an abbreviation, a plugin's or a newer Slurm's, sbatch is asked.
+FLAGS = (
+    "contiguous", "exclusive", "get-user-env", "hold", "ignore-pbs", "nice", "no-kill", "no-requeue",
+    "overcommit", "oversubscribe", "parsable", "propagate", "quiet", "reboot", "requeue", "spread-job",
+    "use-min-nodes", "verbose", "wait",
+)  # fmt: skip
+VALUES = (
+    "account", "array", "begin", "chdir", "comment", "constraint", "cpus-per-task", "dependency", "error",
+    "exclude", "export", "gpus", "gpus-per-node", "gres", "job-name", "mail-type", "mail-user", "mem",
+    "mem-per-cpu", "nodelist", "nodes", "ntasks", "ntasks-per-node", "output", "partition", "qos", "signal",
+    "time",
+)  # fmt: skip
+SHORT_FLAGS = "HOQsvW"
+SHORT_VALUES = "abcdeimnopqtwxABCDFGJLMNS"
+NOT_SUBMITTING = ("help", "usage", "version", "test-only")
+WRAP = ("wr", "wra", "wrap")
+COMPONENT_SEPARATOR = ":"
+ASK_SECONDS = 20
+
+TakesValue = Callable[[str], bool | None]
+
+
+@dataclass
+class CommandLine:
+    words: list[str] = field(default_factory=list)
+    """What sbatch gets: all but jobmem's options."""
+    ours: list[str] = field(default_factory=list)
+    script_at: int | None = None
+    wrap_at: int | None = None
+    """Where in `words` the text of the last `--wrap` is. With neither, the script is on standard input."""
+    chdir: str = ""
+    submits: bool = True
+    """False if sbatch will only print something: help, an estimate, or that it knows no such option."""
+
+
+def ask_sbatch(option: str) -> bool | None:
+    """Whether the option takes the next word; None if sbatch rejects it. An empty script submits nothing."""
+    try:
+        answer = subprocess.run(
+            ["sbatch", option],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            env=os.environ | {"LC_ALL": "C"},
+            timeout=ASK_SECONDS,
+        ).stderr
+    except (OSError, subprocess.TimeoutExpired):
+        return None
+    if b"unrecognized option" in answer or b"invalid option" in answer or b"is ambiguous" in answer:
+        return None
+    return b"requires an argument" in answer
+
+
+def split(arguments: Sequence[str], takes_value: TakesValue = ask_sbatch) -> CommandLine:
+    line, rest = CommandLine(), list(arguments)
+    while rest:
+        word = rest.pop(0)
+        name, equals, attached = word[2:].partition("=") if word.startswith("--") else ("", "", "")
+        if name in OUR_FLAGS or name in OUR_VALUES:
+            if name in OUR_VALUES and not equals and not rest:
+                raise InputError(f"{word} needs a value.")
+            line.ours += [word, rest.pop(0)] if name in OUR_VALUES and not equals else [word]
+        elif name in WRAP and (equals or rest):
+            line.words += ["--wrap", attached if equals else rest.pop(0)]
+            line.wrap_at = len(line.words) - 1
+        elif word == COMPONENT_SEPARATOR:
+            line.words.append(word)
+        elif word in ("-", "--") or not word.startswith("-"):
+            script_at = len(line.words) + (word == "--")
+            line.words += [word, *rest]
+            line.script_at = script_at if script_at < len(line.words) else None
+            break
+        else:
+            line.words.append(word)
+            takes = _long(name, bool(equals), takes_value) if name else _short(word[1:], takes_value)
+            if takes and rest:
+                line.words.append(rest.pop(0))
+            elif takes is not False:
+                line.submits = False
+            letters = word[1:].lstrip(SHORT_FLAGS)
+            if letters.startswith("D") or (name.startswith("ch") and "chdir".startswith(name)):
+                line.chdir = line.words[-1] if takes else attached if name else letters[1:]
+    if line.wrap_at is not None and line.script_at is not None:
+        line.submits = False
+    return line
+
+
+def _long(name: str, has_value: bool, takes_value: TakesValue) -> bool | None:
+    if any(option.startswith(name) for option in NOT_SUBMITTING):
+        return None
+    if has_value or name in FLAGS:
+        return False
+    return name in VALUES or takes_value(f"--{name}")
+
+
+def _short(letters: str, takes_value: TakesValue) -> bool | None:
+    """Flags may be run together, and the first letter with a value takes what is left of the word."""
+    letters = letters.lstrip(SHORT_FLAGS)
+    if not letters or letters[0] == "k":  # Its value is optional, and so never a word of its own.
+        return False
+    if letters[0] in "hV":
+        return None
+    takes = letters[0] in SHORT_VALUES or takes_value(f"-{letters[0]}")
+    return takes and len(letters) == 1

@@ -1,0 +1,82 @@
+"""Puts the diagnosis in the job's error output, if there is the memory and the time for it."""
+
+import os
+import time
+
+from jobmem_exporter.base.endings import PHRASES, STOP_REQUESTS, TELLING_FIRST
+from jobmem_exporter.base.units import MIB, duration, size
+from jobmem_exporter.launch import POSTMORTEM, python_command
+from jobmem_exporter.recording.store import report_command
+from jobmem_slurm.common.handover import Summary
+from jobmem_slurm.common.messages import say
+from jobmem_slurm.common.plan import Plan
+from jobmem_slurm.supervisor.children import wait_until
+
+# Nothing can be said of a shorter job that is worth loading pandas for.
+_SHORTEST_ANALYSED_SECONDS = 2.0
+# A short recording takes about 50 MiB. A longer one takes more, and the analysis is watched for that.
+_ANALYSIS_BYTES = 80 * MIB
+# The analysis is given up when this little is left, which is more than it takes between two looks.
+_LEAST_HEADROOM_BYTES = 24 * MIB
+# An allocation is paid for, while a person at a terminal can press Ctrl-C. It takes two seconds or so,
+# but many times that where pandas is not in the page cache or an array's tasks end together.
+_SCHEDULED_DEADLINE_SECONDS, _DEADLINE_SECONDS = 30.0, 60.0
+# A job that ends in time must not reach its time limit because of us.
+_BEFORE_TIME_LIMIT_SECONDS = 2.0
+
+
+def deliver(plan: Plan, summary: Summary, others: list[Summary], job_seconds: float) -> None:
+    """`others` are those of the job's other nodes. `job_seconds` leaves out our own start and end."""
+    if not summary.speaks:
+        return  # Another rank does, or the recorder has said why it has nothing.
+    worst = min([summary, *others], key=lambda each: (each.ending != "oom-kill", -each.peak_bytes))
+    ending = min((each.ending for each in (summary, *others)), key=TELLING_FIRST.index)
+    summary = summary._replace(ending=ending, peak_bytes=worst.peak_bytes, limit_bytes=worst.limit_bytes)
+    brief = _brief(plan, summary, f" on {worst.node}" if others else "")
+    if plan.header.scheduler:
+        say(brief)  # first, as the scheduler may kill us at any moment
+    worthwhile = job_seconds >= _SHORTEST_ANALYSED_SECONDS or ending == "oom-kill"
+    obstacle = _analyse(plan, summary) if worthwhile else None
+    if plan.header.scheduler:
+        if obstacle:
+            say(f"The analysis {obstacle}, so use that report command.")
+    elif obstacle or not worthwhile:
+        say(brief.replace(" Report: ", f" The analysis {obstacle}. Report: ", 1) if obstacle else brief)
+
+
+def _brief(plan: Plan, summary: Summary, where: str) -> str:
+    held = f", holding at most {size(summary.peak_bytes)}" if summary.peak_bytes else ""
+    limit = f" of its {size(summary.limit_bytes)} limit" if held and summary.limit_bytes else ""
+    rank = "" if plan.header.rank is None else f", rank {plan.header.rank},"
+    return (
+        f"{plan.title}{rank} {PHRASES[summary.ending]} {duration(summary.seconds)}{held}{limit}{where}."
+        f" Report: {report_command(plan.header.run_id)}"
+    )
+
+
+def _analyse(plan: Plan, summary: Summary) -> str | None:
+    """Returns what kept it from printing the diagnosis."""
+    # Imported only now, as the supervisor's memory counts for as long as the job runs.
+    from jobmem_exporter.sources.cgroup import cgroup_of
+    from jobmem_slurm.common.headroom import Headroom
+
+    def has_room(needed_bytes: int = _LEAST_HEADROOM_BYTES) -> bool:
+        fill = headroom.fill()
+        return fill is None or fill.headroom_bytes >= needed_bytes
+
+    headroom, header = Headroom(cgroup_of(os.getpid())), plan.header
+    seconds = _SCHEDULED_DEADLINE_SECONDS if header.scheduler else _DEADLINE_SECONDS
+    if header.deadline_at and summary.ending != "timeout" and (left := header.deadline_at - time.time()) > 0:
+        seconds = min(seconds, left - _BEFORE_TIME_LIMIT_SECONDS)
+    if seconds <= 0:
+        return "was too near the time limit"
+    if not has_room(_ANALYSIS_BYTES):
+        return "needs more memory than is left"
+    command = python_command(POSTMORTEM, plan.stem, summary.launch)
+    # A thread for each core would cost memory, and there is no work for them.
+    environment = {**os.environ, "OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
+    pid = os.posix_spawn(command[0], command, environment)
+    deadline = time.monotonic() + seconds
+    if wait_until(pid, deadline, STOP_REQUESTS, has_room):
+        return None
+    return "ran out of time" if time.monotonic() >= deadline else "failed or was stopped"

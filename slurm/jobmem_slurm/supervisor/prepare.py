@@ -1,0 +1,95 @@
+"""Makes the plan: who this job is, who its fellow ranks are, and when its time is up."""
+
+import os
+import time
+from collections.abc import Mapping
+
+from jobmem_exporter.base.launchers import ACROSS_NODES
+from jobmem_exporter.base.schedulers import JobIdentity, match_environment, whole_number
+from jobmem_exporter.base.units import MIB
+from jobmem_exporter.recording import store
+from jobmem_exporter.recording.header import Header
+from jobmem_exporter.sources.cgroup import cgroup_of, job_cgroup
+from jobmem_slurm.cluster.other_nodes import steps_for
+from jobmem_slurm.cluster.ranks import Place, place_of
+from jobmem_slurm.cluster.squeue import ask_state
+from jobmem_slurm.common.marks import clock
+from jobmem_slurm.common.options import Options
+from jobmem_slurm.common.plan import LOCAL_SUBMITIT, Plan, node_name
+
+_OUR_RESIDENT_BYTES = 12 * MIB
+# Slurm gives a job with no time limit an end that is a year away.
+_NO_LIMIT_SECONDS = 360 * 86400
+
+
+def make_plan(options: Options, program: str) -> Plan:
+    """For this very process, which goes on to become the supervisor."""
+    environment, name = os.environ, os.path.basename(program)
+    job = _local_submitit_job(environment) or match_environment(environment)
+    place = place_of(job, environment) if options.scope == "command" else None
+    in_slurm = job is not None and job.scheduler == "slurm"
+    asks_slurm = in_slurm and (place is None or place.rank == 0)
+    deadline_at = _deadline(job, environment, asks_slurm) if job else None
+    header = Header(
+        run_id=options.run_id or _default_run_id(options, job, place),
+        launch=place.launch if place else os.urandom(6).hex(),
+        node=node_name(),
+        started_at=time.time(),
+        scope=options.scope,
+        name=name,
+        rank=place.rank if place else None,
+        deadline_at=deadline_at,
+        supervisor_pid=os.getpid(),
+        explain=options.explain,
+    )
+    if job:
+        header = header._replace(**job._replace(name=job.name or name)._asdict())
+    launches = options.scope == "job" or (name in ACROSS_NODES and "SLURM_STEP_ID" not in environment)
+    return Plan(
+        header,
+        store.new_stem(store.run_folder(header.run_id, options.runs), header),
+        clock(),
+        f"jobmem/{os.urandom(6).hex()}",
+        options.interval_seconds,
+        options.oom_signal,
+        other_nodes=sum(nodes for nodes, _ in steps_for(environment)) if in_slurm and launches else 0,
+        asks_slurm=asks_slurm,
+        oom_score_rise=_oom_score_rise() if job else 0,
+    )
+
+
+def _oom_score_rise() -> int:
+    """The kernel kills the largest process. If files in /dev/shm hold the memory, that may be one of ours.
+
+    We may not lower our own score, so the job's goes up by our size, in thousandths of the limit.
+    """
+    job = job_cgroup(cgroup_of(os.getpid()))
+    limit_bytes = job.limit_bytes() if job else None
+    return round(1000 * _OUR_RESIDENT_BYTES / limit_bytes) if limit_bytes else 0
+
+
+def _local_submitit_job(environment: Mapping[str, str]) -> JobIdentity | None:
+    """Before the scheduler's job, within which several of these may run."""
+    job_id = environment.get("SUBMITIT_LOCAL_JOB_ID")
+    if job_id and environment.get("SUBMITIT_EXECUTOR") == "local":
+        return JobIdentity(LOCAL_SUBMITIT, job_id, "submitit", None, None, 0)
+    return None
+
+
+def _default_run_id(options: Options, job: JobIdentity | None, place: Place | None) -> str:
+    """The ranks of a step, and the tasks of an array, must arrive at the same one by themselves."""
+    if job and (place or options.scope == "job"):
+        name = f"job-{job.array_job_id or job.job_id}" + (f".{place.step}" if place else "")
+        return store.check_run_id(name)
+    return place.step if place else store.new_run_id()
+
+
+def _deadline(job: JobIdentity, environment: Mapping[str, str], asks_slurm: bool) -> float | None:
+    seconds: float | None = None
+    if job.scheduler == LOCAL_SUBMITIT:
+        seconds = whole_number(environment.get("SUBMITIT_LOCAL_TIMEOUT_S"))
+    elif job.scheduler == "slurm" and (end := whole_number(environment.get("SLURM_JOB_END_TIME"))):
+        seconds = end - time.time()
+    elif asks_slurm and (state := ask_state(job.job_id)):  # Before Slurm 23.02.
+        seconds = state.seconds_left
+    return time.time() + seconds if seconds and 0 < seconds < _NO_LIMIT_SECONDS else None

@@ -1,0 +1,104 @@
+"""The process that stands in for the job: it passes signals on, waits, and ends as the job did.
+
+It lives inside the job's memory limit and touches no file of ours. Measuring, writing and analysis
+happen in children.
+"""
+
+import os
+import signal
+from collections.abc import Mapping
+from typing import NoReturn
+
+from jobmem_exporter.base.endings import Exit
+from jobmem_exporter.launch import SUPERVISOR, python_command
+from jobmem_exporter.sources.files import parse_counters, read
+from jobmem_slurm.cluster.other_nodes import OtherNodes
+from jobmem_slurm.common.marks import clock
+from jobmem_slurm.common.messages import say
+from jobmem_slurm.common.plan import Plan, original_environment
+from jobmem_slurm.common.signal_masks import HANDLED
+from jobmem_slurm.supervisor import children, final_report
+from jobmem_slurm.supervisor.recorder_link import RecorderLink
+from jobmem_slurm.supervisor.signals import Relay
+
+# The job's words reach us in the environment: on our command line, `pkill -f train.py` would signal us too.
+_WORD_PREFIX = "JOBMEM_WORD_"
+
+
+def become_supervisor(plan: Plan, command: list[str]) -> NoReturn:
+    """Replaces this process with a smaller one."""
+    words = {f"{_WORD_PREFIX}{number}": word for number, word in enumerate([*plan.to_arguments(), *command])}
+    arguments = python_command(SUPERVISOR, str(len(words)))
+    os.execve(arguments[0], arguments, {**original_environment(), **words})
+
+
+def main(arguments: list[str]) -> NoReturn:
+    words = [os.environ.pop(f"{_WORD_PREFIX}{number}") for number in range(int(arguments[0]))]
+    plan, command = Plan.from_arguments(words), words[2:]
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, HANDLED)
+    others = _start_other_nodes(plan) if plan.other_nodes else None
+    ours = others.descriptors if others else []
+    job = children.start_job(command, _job_environment(plan), mask, ours, plan.oom_score_rise)
+    started = clock()
+    status: int | None = None
+    try:
+        relay, recorder = Relay(job), RecorderLink(plan)
+        status, peak_bytes = _wait(job, relay, recorder)
+        job_seconds = clock() - started
+        relay.close()
+        code = os.waitstatus_to_exitcode(status)
+        exit = Exit(code if code >= 0 else None, -code if code < 0 else None, relay.asked_to_stop, peak_bytes)
+        if others:
+            others.stop(exit)
+        summary, summaries = recorder.finish(exit), others.summaries() if others else []
+        if summary:
+            final_report.deliver(plan, summary, summaries, job_seconds)
+    except Exception as error:
+        say(f"internal error ({error!r}). The job is not affected.")
+    children.exit_like(_wait_plainly(job) if status is None else status)
+
+
+def _start_other_nodes(plan: Plan) -> OtherNodes | None:
+    try:
+        return OtherNodes(plan)
+    except Exception as error:
+        say(f"internal error ({error!r}). The job's other nodes are not recorded.")
+        return None
+
+
+def _job_environment(plan: Plan) -> Mapping[str, str]:
+    given = original_environment().items()
+    environment = {
+        name: value for name, value in given if not name.startswith(_WORD_PREFIX)
+    } | plan.variables()
+    if plan.header.explain:
+        from jobmem_slurm.inspector import environment as explain
+
+        environment |= explain.environment(environment, plan.folder)
+    return environment
+
+
+def _wait(job: int, relay: Relay, recorder: RecorderLink) -> tuple[int, int | None]:
+    """Reaps orphans too. Returns the job's status, and the largest resident size among its processes."""
+    while True:
+        pid, status, usage = os.wait4(-1, os.WNOHANG | os.WUNTRACED | os.WCONTINUED)
+        ended = os.WIFEXITED(status) or os.WIFSIGNALED(status)
+        if pid == 0:
+            relay.wait()
+        elif pid == job and ended:
+            # The job was a copy of us until its exec, so only a higher peak than ours is its own.
+            # Our `getrusage` will not do: it includes the peak of whoever started us.
+            own_bytes = parse_counters(read("/proc/self/status"))[b"VmHWM"]
+            return status, usage.ru_maxrss * 1024 if usage.ru_maxrss * 1024 > own_bytes else None
+        elif pid == job:
+            relay.job_stopped(os.WIFSTOPPED(status))
+        elif pid == recorder.pid and ended:
+            recorder.died()
+
+
+def _wait_plainly(job: int) -> int:
+    """What is left of us after a failure of our own."""
+    while not (ended := os.waitpid(job, os.WNOHANG))[0]:
+        if (number := signal.sigwaitinfo(HANDLED).si_signo) != signal.SIGCHLD:
+            os.kill(job, number)
+    return ended[1]

@@ -1,0 +1,139 @@
+import csv
+import io
+import json
+import subprocess
+import time
+
+import pytest
+import requests
+from prometheus_client.parser import text_string_to_metric_families
+
+from jobmem.scan.ranking import scan
+from jobmem_analysis.diagnose import diagnose
+from jobmem_analysis.readers.prometheus import batches, read_prometheus
+from jobmem_analysis.readers.prometheus.settings import read_settings
+from jobmem_analysis.readers.prometheus.store import Period, Store
+from jobmem_exporter.base import catalogue
+from jobmem_exporter.base.units import GIB
+from tests.analysis.readers.prometheus.site import AWKWARD_NAMES, DAY, HOUR, LEAK_BYTES_PER_SECOND, site
+from tests.support import JOBMEM, free_port, jobmem, wait_for
+from tests.support.prometheus import prometheus, victoria_metrics
+
+SECONDS_TO_LIMIT = 6 * GIB / LEAK_BYTES_PER_SECOND - 6 * HOUR
+
+
+@pytest.fixture(scope="module")
+def stored():
+    return site(time.time() // 1)
+
+
+@pytest.fixture(scope="module")
+def url(stored, tmp_path_factory):
+    with prometheus(tmp_path_factory.mktemp("server"), backfill=stored) as server:
+        yield server.url
+
+
+def scanned(url, *options):
+    result = jobmem("scan", "--prometheus", url, *options)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+def verdicts(url):
+    now = time.time()
+    jobs = scan(Store(read_settings(url)), Period(now - DAY, now))
+    return [(job.attempt.first.jobid, job.task.attempt, job.nodes[0].verdict) for job in jobs]
+
+
+def test_leaks_rank_first_and_the_running_one_leads(url):
+    jobs = json.loads(scanned(url, "--json"))["jobs"]
+    leaks = [job["job_id"] for job in jobs if job["verdict"] == "leak"]
+    assert sorted(leaks) == ["100", "101", "110", "130_1", "150", "191"]
+    assert [job["job_id"] for job in jobs[:6]] == leaks
+    first, second = jobs[:2]
+    assert (first["run_id"], first["user"], first["ending"]) == ("brisk-otter-41", "alice", "running")
+    assert first["rate_per_second"] == pytest.approx(LEAK_BYTES_PER_SECOND, rel=0.05)
+    assert first["seconds_to_limit"] == pytest.approx(SECONDS_TO_LIMIT, rel=0.05)
+    assert (second["job_id"], second["ending"]) == ("101", "oom-kill")
+    assert [(job["nodes"], job["node"]) for job in jobs if job["job_id"] == "110"] == [(2, "n2")]
+    assert sorted(job["attempt"] for job in jobs if job["job_id"] == "120") == [0, 1, 2]
+    assert [job["user"] for job in jobs if job["job_id"] == "140"] == ["alice"]
+    assert [job["seconds"] for job in jobs if job["job_id"] == "103"] == [7 * DAY - 30]
+
+
+def test_a_scan_agrees_with_reports_other_batches_and_victoria_metrics(url, stored, tmp_path, monkeypatch):
+    found = verdicts(url)
+    for jobid in ("100", "101", "102", "103", "110", "180", "190", "191"):
+        assert (jobid, 0, diagnose(read_prometheus(url, jobid)).verdict) in found
+    with victoria_metrics(tmp_path, backfill=stored) as other:
+        assert verdicts(other.url) == found
+    monkeypatch.setattr(batches, "PIECE_SAMPLES", 500)
+    assert verdicts(url) == found
+
+
+def test_the_table(url):
+    lines = scanned(url.replace("//", "//alice:secret@"), "--top", "100").splitlines()
+    assert lines[1].split()[:7] == ["100", "alice", "brisk-otter-41", "leak", "running", "5.7", "MiB/min"]
+    assert lines[-1] == f"For one job in full: jobmem report 100 --prometheus {url}"
+    assert all(line.isprintable() for line in lines)
+    assert any("[red]x[/red]" in line for line in lines)
+
+
+def test_a_users_names_stay_text_in_a_spreadsheet(url):
+    rows = list(csv.DictReader(io.StringIO(scanned(url, "--csv", "--user", "carol"))))
+    assert [row["user"] for row in rows] == ["carol"] * len(AWKWARD_NAMES)
+    assert {"'=1+1", "two\\nlines", AWKWARD_NAMES[0]} < {row["run_id"] for row in rows}
+
+
+def test_no_jobs_is_explained(url):
+    result = jobmem("scan", "--prometheus", url, "--user", '"}', "--json")
+    assert (result.returncode, json.loads(result.stdout)["jobs"]) == (0, [])
+    assert "no such jobs" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ((), "Cannot reach Prometheus"),
+        (("--json", "--csv"), "Choose one"),
+        (("--since", "1"), "--since takes"),
+    ],
+)
+def test_errors(options, message):
+    result = jobmem("scan", "--prometheus", f"http://127.0.0.1:{free_port()}", *options)
+    assert (result.returncode, result.stdout) == (2, "")
+    assert message in result.stderr
+
+
+def test_listening_serves_running_jobs_and_outlives_the_server(stored, tmp_path):
+    port = free_port()
+    command = [JOBMEM, "scan", "--prometheus", f"http://127.0.0.1:{port}", "--listen", "0", "--every", "1s"]
+
+    def page_when(success):
+        page = requests.get(address).text
+        return f"\n{catalogue.SCAN_SUCCESS.name} {success}" in page and page
+
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            address = process.stderr.readline().split()[-1]
+            assert address.startswith("http://127.0.0.1:")
+            assert "jobid" not in wait_for(lambda: page_when(0), "a failed scan")
+            with prometheus(tmp_path, backfill=stored, port=port):
+                wait_for(lambda: page_when(1), "a scan")
+            page = wait_for(lambda: page_when(0), "another failed scan")
+        finally:
+            process.terminate()
+    assert process.returncode == 0
+    subprocess.run(["promtool", "check", "metrics"], input=page, text=True, check=True)
+    values = {
+        (sample.name, sample.labels["jobid"], sample.labels.get("verdict")): sample.value
+        for family in text_string_to_metric_families(page)
+        for sample in family.samples
+        if sample.labels
+    }
+    assert values == {
+        (catalogue.SCAN_VERDICT.name, "100", "leak"): 1,
+        (catalogue.SCAN_VERDICT.name, "102", "stable"): 1,
+        (catalogue.SCAN_RATE.name, "100", None): pytest.approx(LEAK_BYTES_PER_SECOND, rel=0.05),
+        (catalogue.SCAN_TO_LIMIT.name, "100", None): pytest.approx(SECONDS_TO_LIMIT, rel=0.05),
+    }
