@@ -103,7 +103,7 @@ def _diagnose_node(task: Task, track: Track, recorded: bool) -> NodeDiagnosis:
         gpu,
         reason,
         tuple(notes),
-        required,
+        required_bytes=required,
     )
 
 

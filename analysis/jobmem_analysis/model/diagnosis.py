@@ -4,9 +4,13 @@ from dataclasses import dataclass
 from typing import Literal
 
 from jobmem_analysis.model.growth import Growth, Verdict
+from jobmem_analysis.model.inspection.contents import Contents
+from jobmem_analysis.model.inspection.holders import HolderHistory, Progress
+from jobmem_analysis.model.inspection.stacks import Stack
 from jobmem_analysis.model.run import Ending, Run, Task, Track
 from jobmem_exporter.base.units import MIB
 
+Severity = Literal["critical", "warning", "minor"]
 Resource = Literal["anon", "shmem", "kernel", "gpu", "files", "threads", "processes", "memory"]
 COUNTED: frozenset[Resource] = frozenset({"files", "threads", "processes"})
 HOST_MEMORY: frozenset[Resource] = frozenset({"anon", "shmem", "kernel", "memory"})
@@ -50,6 +54,11 @@ class Holder:
     line: int | None
     items_per_second: float | None
     share: float | None
+    history: HolderHistory | None = None
+    """Whose it is, its bound, and whether it is used later."""
+    bound_bytes: float | None = None
+    """What it will keep once it is full."""
+    released: bool = False
 
 
 @dataclass(frozen=True)
@@ -63,6 +72,7 @@ class Explanation:
     """The report's `Holder` lines, or why there are none."""
     advice: str | None = None
     guide: str | None = None
+    contents: Contents | None = None
 
 
 @dataclass(frozen=True)
@@ -142,6 +152,15 @@ class NodeDiagnosis:
     reason: str | None = None
     """Why the verdict is `inconclusive`."""
     notes: tuple[str, ...] = ()
+    severity: Severity | None = None
+    mechanism: str | None = None
+    rule: str | None = None
+    """The name of the rule that gave the verdict."""
+    least_visible_rate_per_second: float | None = None
+    progress: Progress | None = None
+    stacks: tuple[Stack, ...] = ()
+    largest: tuple[Holder, ...] = ()
+    """The largest objects at the peak."""
     required_bytes: int | None = None
     """The most that it needed, if it ran its course without a leak and all its work was seen."""
 

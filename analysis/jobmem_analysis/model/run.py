@@ -8,6 +8,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
+from jobmem_analysis.model.inspection import Inspection
 from jobmem_exporter.base.endings import Ending as Ending
 from jobmem_exporter.base.sample import JobSample, ProcessUsage, ShmSample
 
@@ -68,6 +69,8 @@ class Track:
     marks: tuple[Mark, ...] = ()
     probes: tuple[Mapping[str, Any], ...] | None = None
     """What `--explain` wrote; `None` if it was not asked for."""
+    inspection: Inspection | None = None
+    """`None` if nothing looked inside the job."""
     notes: tuple[str, ...] = ()
     """Whole sentences on what could not be measured, why, and what to do."""
     tree_only: bool = False
@@ -103,6 +106,7 @@ class Task:
     signal: int | None = None
     started_at: float | None = None
     time_limit_seconds: float | None = None
+    scheduler: str | None = None
 
     @property
     def label(self) -> str | None:

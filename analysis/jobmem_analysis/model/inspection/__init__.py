@@ -1,0 +1,19 @@
+"""What the inspector saw inside one node's processes. Times are seconds since the task started."""
+
+from dataclasses import dataclass
+
+from jobmem_analysis.model.inspection.contents import Contents, JvmHeap
+from jobmem_analysis.model.inspection.holders import HolderHistory, LoopHistory
+from jobmem_analysis.model.inspection.stacks import Program, StackSample
+
+
+@dataclass(frozen=True, eq=False)
+class Inspection:
+    programs: tuple[Program, ...] = ()
+    stacks: tuple[StackSample, ...] = ()
+    """In time order."""
+    holders: tuple[HolderHistory, ...] = ()
+    loops: tuple[LoopHistory, ...] = ()
+    contents: tuple[Contents, ...] = ()
+    """In time order."""
+    jvm_heaps: tuple[JvmHeap, ...] = ()
