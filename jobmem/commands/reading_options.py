@@ -11,6 +11,9 @@ from jobmem_exporter.recording.store import write_private
 
 CHECK_FAILED_STATUS = 1
 _TABLE_OPTIONS = (
+    click.option("--limit", metavar="SIZE", help="The job's memory limit, such as 32G, if a log lacks it."),
+    click.option("--ending", metavar="ENDING", help="How the job ended, such as completed or oom-kill."),
+    click.option("--interval", metavar="SECONDS", help="In a log with no times: the time between samples."),
     click.option("--column", metavar="NAME", help="In a table: the memory column."),
     click.option("--time-column", metavar="NAME", help="In a table: the time column."),
     click.option("--unit", metavar="UNIT", help="In a table: the memory's unit, such as MiB."),

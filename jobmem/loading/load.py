@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from jobmem.loading.given_facts import with_facts
 from jobmem.loading.targets import find_recordings, recordings_of_job
 from jobmem_analysis import results
 from jobmem_analysis.compare import compare as compare_diagnoses
@@ -29,6 +30,9 @@ def load(
     prometheus: str | None = None,
     query: str | None = None,
     since: str | None = None,
+    limit: str | float | None = None,
+    ending: str | None = None,
+    interval: str | float | None = None,
     column: str | None = None,
     time_column: str | None = None,
     unit: str | None = None,
@@ -40,7 +44,9 @@ def load(
     With no target it reads the latest run.
 
     `prometheus` is a server to read the job, or the PromQL `query`, from instead, looking back `since`.
-    $JOBMEM_PROMETHEUS is asked for a job that has no recording. The other options settle an ambiguous table.
+    $JOBMEM_PROMETHEUS is asked for a job that has no recording. `limit` and `ending` supply what a
+    source lacks, and `interval` the seconds between the rows of a log with no times.
+    The other options settle an ambiguous table.
     """
     table = {
         "column": column,
@@ -48,9 +54,10 @@ def load(
         "unit": unit,
         "time_unit": time_unit,
         "date_order": date_order,
+        "interval": None if interval is None else str(interval),
     }
     server = {"prometheus": prometheus, "query": query, "since": since}
-    return results.Run.of(_read(target, server, table))
+    return results.Run.of(with_facts(_read(target, server, table), limit, ending))
 
 
 def _read(target: object, server: dict[str, str | None], table: dict[str, str | None]) -> Run:

@@ -48,6 +48,17 @@ def parse_duration(text: str, option: str) -> float:
     return seconds
 
 
+def parse_size(text: str, option: str) -> int:
+    """In powers of 1024, as Slurm reads them. A bare number is refused: Slurm means MiB, and others bytes."""
+    found = re.fullmatch(
+        r"\s*(\d{1,15}(?:\.\d+)?) ?(?:([KMGT])(?:i?B?)|B)\s*", text, re.IGNORECASE | re.ASCII
+    )
+    size_bytes = float(found[1]) * 1024 ** " KMGT".index((found[2] or " ").upper()) if found else 0
+    if not MIB <= size_bytes < 2**60:
+        raise InputError(f"{option} takes a size with its unit, such as 600M or 32G, not {text!r}.")
+    return round(size_bytes)
+
+
 def size_rate(bytes_per_second: float) -> str:
     if abs(bytes_per_second) * 60 >= MIB:
         return f"{size(bytes_per_second * 60)}/min"

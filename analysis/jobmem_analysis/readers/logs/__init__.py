@@ -28,8 +28,9 @@ def read_log(
     unit: str | None = None,
     time_unit: str | None = None,
     date_order: str | None = None,
+    interval: str | None = None,
 ) -> Run:
-    options = Options(column, time_column, unit, time_unit, date_order)
+    options = Options(column, time_column, unit, time_unit, date_order, interval)
     text = _read_text(path)
     try:
         if _JSON.match(text):
@@ -51,8 +52,9 @@ def read_frame(
     unit: str | None = None,
     time_unit: str | None = None,
     date_order: str | None = None,
+    interval: str | None = None,
 ) -> Run:
-    options = Options(column, time_column, unit, time_unit, date_order, in_python=True)
+    options = Options(column, time_column, unit, time_unit, date_order, interval, in_python=True)
     return Run(table_tasks(frame_table(data), options), title=type(data).__name__)
 
 

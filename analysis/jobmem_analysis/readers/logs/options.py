@@ -13,6 +13,7 @@ class Options:
     unit: str | None = None
     time_unit: str | None = None
     date_order: str | None = None
+    interval: str | None = None
     in_python: bool = False
 
     def __post_init__(self) -> None:
