@@ -5,7 +5,7 @@ from typing import Literal
 
 from jobmem_analysis.model.growth import Growth, Verdict
 from jobmem_analysis.model.inspection.contents import Contents
-from jobmem_analysis.model.inspection.holders import HolderHistory, Progress
+from jobmem_analysis.model.inspection.holders import HolderHistory, Progress, Site
 from jobmem_analysis.model.inspection.stacks import Stack
 from jobmem_analysis.model.run import Ending, Run, Task, Track
 from jobmem_exporter.base.units import MIB
@@ -59,6 +59,21 @@ class Holder:
     bound_bytes: float | None = None
     """What it will keep once it is full."""
     released: bool = False
+    evidence: Literal["size", "length", "graph", "remote", "inherited"] = "size"
+    """Why it is named: its size grew; its length tracks memory that cannot be seen from it; it leads into a
+    lengthening autograd graph; its items stand for results in other processes; or workers copy it."""
+    call: Site | None = None
+    """For a library's container, the user's call that fills it."""
+    views: bool = False
+    """Its items are small views that each keep a whole buffer."""
+    amount_per_second: float | None = None
+    """In one process, of the finding's resource."""
+    size_bytes: float | None = None
+    items: float | None = None
+    """Like the size, at the last look during the growth, or before the peak."""
+    role: str | None = None
+    processes: int = 1
+    """How many like processes it stands for."""
 
 
 @dataclass(frozen=True)
@@ -73,6 +88,10 @@ class Explanation:
     advice: str | None = None
     guide: str | None = None
     contents: Contents | None = None
+    sites: tuple[Site, ...] = ()
+    """The lines that start piled-up threads or children, or that switch the collector off."""
+    gap: Literal["few-looks", "unfinished", "nothing-grew"] | None = None
+    """Why no holder is named: too few looks, a search that did not finish, or one that found none."""
 
 
 @dataclass(frozen=True)

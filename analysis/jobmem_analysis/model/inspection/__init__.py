@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from jobmem_analysis.model.inspection.contents import Contents, JvmHeap
-from jobmem_analysis.model.inspection.holders import HolderHistory, LoopHistory
+from jobmem_analysis.model.inspection.holders import HeapSearch, HolderHistory, LoopHistory
 from jobmem_analysis.model.inspection.stacks import Program, StackSample
 
 
@@ -13,6 +13,7 @@ class Inspection:
     stacks: tuple[StackSample, ...] = ()
     """In time order."""
     holders: tuple[HolderHistory, ...] = ()
+    searches: tuple[HeapSearch, ...] = ()
     loops: tuple[LoopHistory, ...] = ()
     contents: tuple[Contents, ...] = ()
     """In time order."""

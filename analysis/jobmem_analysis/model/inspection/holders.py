@@ -1,7 +1,7 @@
 """The objects that keep memory, and the loops that fill them."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from jobmem_analysis.model.inspection.stacks import Origin
 
@@ -23,18 +23,44 @@ class HolderHistory:
     type: str
     times_s: tuple[float, ...]
     series: Mapping[str, tuple[float, ...]]
-    """At each of the times: `items`, and what it keeps of each resource (`anon`, `shmem`, `gpu`, ...)."""
+    """At each of the times: `items`; what it keeps of each resource (`anon`, `shmem`, `gpu`, `files`,
+    `threads`, `processes`); `unfilled` bytes of arrays that were never touched; and counts of `views` into
+    larger buffers, of `handles` whose cost cannot be seen, and of operations in autograd's `graph`.
+    All are zero once it is gone."""
     item_type: str | None = None
     origin: Origin = "user"
     """Whose object it is. A library's internals are not the user's to empty."""
     package: str | None = None
     sites: tuple[Site, ...] = ()
-    """The lines that fill it; for a library's container, the user's call."""
+    """The lines that could fill it."""
     bound_items: int | None = None
-    """Its `maxlen` or `maxsize`."""
+    """Its `maxlen` or `maxsize`, or the length at which the source stops adding to it."""
     used_later: bool | None = None
     """Whether the source reads its contents again. `None` if that cannot be told."""
     used_at: Site | None = None
+    """Where it is read. If it is not `used_later`, only its newest items are."""
+    item_package: str | None = None
+    call: Site | None = None
+    """For a variable of a library's function: the user's line that was running it."""
+    reachable: bool = True
+    """Whether its path starts at one of the user's own names."""
+
+
+@dataclass(frozen=True)
+class HeapSearch:
+    """The looks that were taken at one process's objects."""
+
+    pid: int
+    times_s: tuple[float, ...] = ()
+    finished: bool = False
+    """The search got through the libraries' objects too."""
+    thread_starts: tuple[Site, ...] = ()
+    process_starts: tuple[Site, ...] = ()
+    """The user's lines that start them. They are looked up once threads or children pile up."""
+    collector_stops: tuple[Site, ...] = ()
+    """The user's lines that switch the garbage collector off."""
+    totals: Mapping[str, tuple[float, ...]] = field(default_factory=dict)
+    """In format 1 only: the allocators' own counters, at each of the times."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +75,8 @@ class LoopHistory:
     done: tuple[float, ...]
     unit: str | None = None
     site: Site | None = None
+    depth: int = 0
+    """How many loops of its thread it runs inside."""
 
 
 @dataclass(frozen=True)
@@ -60,3 +88,9 @@ class Progress:
     unit: str | None = None
     needed_bytes_range: tuple[float, float] | None = None
     """To finish it, if the growth goes on."""
+    per_second: float | None = None
+    """How fast `done` rose during the growth."""
+    time_s: float | None = None
+    site: Site | None = None
+    nested: bool = False
+    """It runs inside another loop, so more work may follow it."""
