@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from jobmem_analysis.model.run import Mark, Run, Task, Track
 from jobmem_analysis.readers.recording.file import Recording, read_recording
+from jobmem_analysis.readers.recording.inspection.joining import delayed
 from jobmem_analysis.readers.recording.ranks import add_ranks
 from jobmem_analysis.readers.sacct import read_attempts, with_accounting
 from jobmem_exporter.base.endings import TELLING_FIRST, Ending
@@ -102,4 +103,5 @@ def _delayed(track: Track, seconds: float) -> Track:
         {**probe, "time_s": probe["time_s"] + seconds} if type(probe.get("time_s")) is float else probe
         for probe in track.probes
     )
+    track = replace(track, inspection=delayed(track.inspection, seconds))
     return replace(track, job=job, processes=processes, gpus=gpus, marks=marks, probes=probes)

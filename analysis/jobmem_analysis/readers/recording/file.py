@@ -10,14 +10,16 @@ from urllib.parse import unquote
 import numpy as np
 import pandas as pd
 
+from jobmem_analysis.model.inspection import Inspection
 from jobmem_analysis.model.run import Mark, Track
+from jobmem_analysis.readers.recording.inspection import read_inspection
 from jobmem_exporter.base.errors import InputError
 from jobmem_exporter.base.sample import Totals
 from jobmem_exporter.base.text import counted
 from jobmem_exporter.base.units import MIB, duration, size
 from jobmem_exporter.recording.format import COLUMNS, FORMAT_KEY, FORMAT_VERSION, End, Record, end_of, records
 from jobmem_exporter.recording.header import Header
-from jobmem_exporter.recording.store import SUFFIX
+from jobmem_exporter.recording.store import INSPECTION_SUFFIX, SUFFIX
 from jobmem_exporter.recording.summary import is_being_written
 
 # Four times the size at which a recorder all but stops writing.
@@ -125,6 +127,7 @@ def read_recording(path: str) -> Recording:
         totals=tables.totals,
         marks=tuple(sorted(tables.marks, key=lambda mark: mark.time_s)),
         probes=tuple(_probes(path)) if header.explain else None,
+        inspection=_inspection(path),
         notes=tuple(dict.fromkeys([*tables.notes, *_losses(tables)])),
         tree_only=header.scope == "command" and not tables.follows_steps,
     )
@@ -147,6 +150,11 @@ def _records(path: str, tables: _Tables) -> Iterator[Record]:
                 yield from found
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+def _inspection(path: str) -> Inspection | None:
+    beside = path.removesuffix(SUFFIX) + INSPECTION_SUFFIX
+    return read_inspection(_records(beside, _Tables())) if os.path.exists(beside) else None
 
 
 def _probes(path: str) -> Iterator[Record]:

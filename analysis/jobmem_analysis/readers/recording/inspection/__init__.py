@@ -1,0 +1,25 @@
+"""The inspector's file, as an `Inspection`."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from jobmem_analysis.model.inspection import Inspection
+from jobmem_analysis.readers.recording.inspection.lines import Line
+from jobmem_exporter.recording.format import Record, seconds_of
+
+
+def read_inspection(records: Iterable[Record]) -> Inspection:
+    lines = _by_key(records)
+    del lines
+    return Inspection()
+
+
+def _by_key(records: Iterable[Record]) -> defaultdict[str, list[Line]]:
+    """In the order in which they were written."""
+    lines = defaultdict(list)
+    for record in records:
+        if type(pid := record.get("pid")) is int:
+            for key, data in record.items():
+                if type(data) is dict:
+                    lines[key].append(Line(seconds_of(record), pid, data))
+    return lines

@@ -1,0 +1,36 @@
+"""Whose code a file is, and what to call it. Reports get shared, so they show none of the user's folders."""
+
+import re
+from functools import lru_cache
+from typing import Literal, NamedTuple
+
+Origin = Literal["user", "library", "standard"]
+
+_LIBRARY = re.compile(r".*/(?:site|dist)-packages/(?:[^/]+\.egg/)?(.+)")
+_STANDARD = re.compile(r".*/lib(?:64)?/python3\.?\d+(?:\.zip)?/(.+)")
+_CELL = re.compile(r"<ipython-input-(\d+)-|.*/ipykernel_\d+/\d+\.py$")
+# What Python calls the user's own code when that is in no file. Other such names are of generated code.
+_UNNAMED_SCRIPTS = ("<string>", "<stdin>")
+CELL = "notebook cell"
+
+
+class Source(NamedTuple):
+    name: str
+    origin: Origin
+    package: str | None = None
+    """For a library's file, its top-level package."""
+
+
+@lru_cache(maxsize=2048)
+def source_of(path: str) -> Source:
+    """`path` is a code object's `co_filename`, or a module's `__file__`."""
+    if found := _LIBRARY.match(path):
+        return Source(found[1], "library", re.split(r"[/.]", found[1])[0])
+    if found := _STANDARD.match(path):
+        return Source(found[1], "standard")
+    if found := _CELL.match(path):
+        return Source(f"{CELL} {found[1]}" if found[1] else CELL, "user")
+    if path.startswith("<"):
+        name = path if path.startswith("<frozen ") or path in _UNNAMED_SCRIPTS else "<generated>"
+        return Source(name, "user" if path in _UNNAMED_SCRIPTS else "standard")
+    return Source(path.rpartition("/")[2], "user")

@@ -1,0 +1,28 @@
+"""A process of our own, opened as the inspector opens one."""
+
+import subprocess
+import sys
+from contextlib import contextmanager
+
+from jobmem_slurm.inspector.cpython.finding import find_interpreter
+from jobmem_slurm.inspector.looking import Look, Target
+from jobmem_slurm.inspector.memory import Memory
+
+
+@contextmanager
+def opened(*arguments, python=sys.executable):
+    """Yields the process, with pipes to it, and its `Target`, once it has printed a line."""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([python, *map(str, arguments)], **pipes) as process:
+        try:
+            assert process.stdout.readline(), "the job ended before it was ready"
+            memory = Memory(process.pid)
+            yield process, Target(process.pid, memory, find_interpreter(memory))
+            memory.close()
+        finally:
+            process.kill()
+
+
+def look_at(target, looker, time_s=0.0, **rest):
+    target.memory.forget()
+    return list(looker.look(Look(time_s, **rest)))
