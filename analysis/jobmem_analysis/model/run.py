@@ -75,6 +75,8 @@ class Track:
     """Whole sentences on what could not be measured, why, and what to do."""
     tree_only: bool = False
     """It follows one command's descendants, so work handed to a daemon or a scheduler is not in it."""
+    partial: bool = False
+    """Some of the work went unmeasured, as a note says, so its peak is no ground for a request."""
 
     @classmethod
     def of(
@@ -107,6 +109,8 @@ class Task:
     started_at: float | None = None
     time_limit_seconds: float | None = None
     scheduler: str | None = None
+    elapsed_seconds: float | None = None
+    """Where its end is known apart from its samples, which may stop a scrape short of it."""
 
     @property
     def label(self) -> str | None:
@@ -117,9 +121,8 @@ class Task:
 
     @property
     def seconds(self) -> float:
-        return max(
-            (float(track.job["time_s"].iloc[-1]) for track in self.tracks if len(track.job)), default=0.0
-        )
+        lasts = (float(track.job["time_s"].iloc[-1]) for track in self.tracks if len(track.job))
+        return max([self.elapsed_seconds or 0.0, *lasts])
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -128,7 +131,7 @@ class Run:
 
     tasks: tuple[Task, ...]
     run_id: str | None = None
-    source: Literal["recording", "prometheus", "log"] = "log"
+    source: Literal["recording", "prometheus", "sacct", "log"] = "log"
     title: str | None = None
     """What to call a run that has no ID, such as the name of its log file."""
 
