@@ -3,12 +3,14 @@
 import numpy as np
 
 from jobmem_analysis import results
-from jobmem_analysis.advice.forecast import forecast, request_bytes
+from jobmem_analysis.advice.apply import advised
+from jobmem_analysis.advice.forecast import forecast
+from jobmem_analysis.advice.request import request_for
 from jobmem_analysis.causes.blind_spots import managed_heap, untied_shm, work_elsewhere
 from jobmem_analysis.findings import find
 from jobmem_analysis.model.columns import peak, saw_kill, values
 from jobmem_analysis.model.diagnosis import NodeDiagnosis, TaskDiagnosis
-from jobmem_analysis.model.growth import WORST_FIRST, Verdict
+from jobmem_analysis.model.growth import WORST_FIRST
 from jobmem_analysis.model.run import Run, Task, Track
 from jobmem_analysis.verdict.judge import judge
 from jobmem_analysis.verdict.kills import judge_held
@@ -17,8 +19,6 @@ from jobmem_analysis.verdict.slow_exit import exit_seconds
 from jobmem_analysis.verdict.start_and_end import without_shutdown, without_startup
 from jobmem_exporter.base.errors import InputError
 
-# With fewer, the peak of a short job may have fallen between two of them.
-_LEAST_ROWS = 5
 _SUMMED_RSS = (
     "The log sums resident sizes, which may overcount: a page that forks share counts once in each of them."
 )
@@ -35,7 +35,7 @@ def diagnose(run: Run) -> results.Diagnosis:
             task,
             tuple(
                 sorted(
-                    (_diagnose_node(task, track, run.source == "recording") for track in task.tracks),
+                    (advised(task, _diagnose_node(task, track), run.source) for track in task.tracks),
                     key=_badness,
                 )
             ),
@@ -49,12 +49,7 @@ def diagnose(run: Run) -> results.Diagnosis:
             _badness(each.nodes[0]),
         )
     )
-    required = [node.required_bytes for task in tasks for node in task.nodes]
-    return results.Diagnosis(
-        results.Run.of(run),
-        tuple(tasks),
-        None if None in required else request_bytes(max(filter(None, required), default=0)),
-    )
+    return results.Diagnosis(results.Run.of(run), tuple(tasks), request_for(tasks))
 
 
 def _badness(node: NodeDiagnosis) -> tuple[int, bool, float, int]:
@@ -62,7 +57,7 @@ def _badness(node: NodeDiagnosis) -> tuple[int, bool, float, int]:
     return WORST_FIRST.index(node.verdict), not saw_kill(node.track), -rate, -(node.peak_held_bytes or 0)
 
 
-def _diagnose_node(task: Task, track: Track, recorded: bool) -> NodeDiagnosis:
+def _diagnose_node(task: Task, track: Track) -> NodeDiagnosis:
     job = track.job
     seconds, held_bytes, gpu_bytes = (values(job, name) for name in ("time_s", "held_bytes", "gpu_bytes"))
     exit_at = exit_seconds(task, track)
@@ -84,13 +79,6 @@ def _diagnose_node(task: Task, track: Track, recorded: bool) -> NodeDiagnosis:
     notes += filter(None, (untied, None if verdict == "leak" else managed_heap(track)))
     leaks = (f.growth for f in findings if f.is_host_leak)
     growth = held if held.verdict == "leak" else next(leaks, held)
-    required = None
-    if (
-        peak_bytes is not None
-        and not (elsewhere or untied)
-        and _peak_is_telling(task, verdict, len(job), recorded)
-    ):
-        required = peak_bytes
     return NodeDiagnosis(
         track,
         verdict,
@@ -103,14 +91,4 @@ def _diagnose_node(task: Task, track: Track, recorded: bool) -> NodeDiagnosis:
         gpu,
         reason,
         tuple(notes),
-        required_bytes=required,
     )
-
-
-def _peak_is_telling(task: Task, verdict: Verdict, rows: int, recorded: bool) -> bool:
-    """Whether the job needs no more than it was seen to hold. A failure may be for want of more."""
-    # Logs and metrics never say how a job ended. A recording that does not was killed with it.
-    cut_short = task.ending in ("oom-kill", "bus-error", "failed") or (task.ending == "unknown" and recorded)
-    if cut_short or verdict == "leak":
-        return False
-    return verdict != "inconclusive" or (task.ending == "completed" and rows >= _LEAST_ROWS)

@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 
 from jobmem_analysis.advice.forecast import seconds_to_full
-from jobmem_analysis.advice.recipes import advise
 from jobmem_analysis.causes.pace import pace_of
 from jobmem_analysis.causes.processes import attribute
 from jobmem_analysis.causes.slopes import floor_slope
@@ -111,5 +110,4 @@ def _finding(task: Task, track: Track, resource: Resource, growth: Growth) -> Fi
             from jobmem_analysis.causes.holders.explain import explain
 
             finding = replace(finding, explanation=explain(track, resource, growth, groups))
-    advice = advise(finding)
-    return replace(finding, advice=advice.text, guide=advice.guide)
+    return finding

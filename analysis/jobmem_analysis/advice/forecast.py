@@ -1,13 +1,10 @@
-"""Where a growth leads if it continues, and what a job without one should ask for."""
-
-import math
+"""Where a growth leads if it continues."""
 
 from jobmem_analysis.causes.slopes import floor_slope
 from jobmem_analysis.model.columns import last, values
-from jobmem_analysis.model.diagnosis import MARGIN_BYTES, MARGIN_SHARE, Forecast, Resource
+from jobmem_analysis.model.diagnosis import Forecast, Resource
 from jobmem_analysis.model.growth import Growth, growth_window
 from jobmem_analysis.model.run import Task, Track
-from jobmem_exporter.base.units import GIB, MIB
 
 
 def forecast(growth: Growth, limit_bytes: int | None, task: Task, killed: bool) -> Forecast | None:
@@ -44,10 +41,3 @@ def seconds_to_full(track: Track, resource: Resource, growth: Growth) -> float |
         ):
             times.append(max(0, total_bytes - used_bytes) / rate)
     return min(times, default=None)
-
-
-def request_bytes(required_bytes: int) -> int:
-    """With the margin, rounded up to a figure that one would type."""
-    wanted = required_bytes * (1 + MARGIN_SHARE) + MARGIN_BYTES
-    step = GIB if wanted > 8 * GIB else 100 * MIB if wanted > GIB else 10 * MIB
-    return math.ceil(wanted / step) * step

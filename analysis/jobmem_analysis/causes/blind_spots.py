@@ -6,7 +6,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from jobmem_analysis.model.columns import last, peak, values
-from jobmem_analysis.model.diagnosis import MARGIN_BYTES, MARGIN_SHARE
+from jobmem_analysis.model.request import MARGIN_BYTES, MARGIN_SHARE
 from jobmem_analysis.model.run import Track
 from jobmem_exporter.base.launchers import CONTAINER_CLIENTS, MPI_LAUNCHERS, OTHER_CLIENTS, SLURM_CLIENTS
 from jobmem_exporter.base.units import MIB, size
@@ -70,8 +70,8 @@ def untied_shm(track: Track) -> str | None:
         return None
     return (
         f"/dev/shm or another tmpfs grew by {size(rise)} in files that none of the job's processes"
-        " holds open. They may be anyone's, so the verdict leaves them out and there is no --mem advice."
-        " In a cgroup of its own (`jobmem sbatch`) the job's share is known."
+        " holds open. They seem to be another job's, and are left out. If they are this one's, add that"
+        " much to its request."
     )
 
 

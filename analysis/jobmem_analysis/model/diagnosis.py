@@ -7,15 +7,13 @@ from jobmem_analysis.model.growth import Growth, Verdict
 from jobmem_analysis.model.inspection.contents import Contents
 from jobmem_analysis.model.inspection.holders import HolderHistory, Progress, Site
 from jobmem_analysis.model.inspection.stacks import Stack
+from jobmem_analysis.model.request import Crowd, Request
 from jobmem_analysis.model.run import Ending, Run, Task, Track
-from jobmem_exporter.base.units import MIB
 
 Severity = Literal["critical", "warning", "minor"]
 Resource = Literal["anon", "shmem", "kernel", "gpu", "files", "threads", "processes", "memory"]
 COUNTED: frozenset[Resource] = frozenset({"files", "threads", "processes"})
 HOST_MEMORY: frozenset[Resource] = frozenset({"anon", "shmem", "kernel", "memory"})
-# Other data and other nodes move a peak by a few percent; the program's own pages need room too.
-MARGIN_SHARE, MARGIN_BYTES = 0.2, 64 * MIB
 
 
 @dataclass(frozen=True)
@@ -92,6 +90,16 @@ class Explanation:
     """The lines that start piled-up threads or children, or that switch the collector off."""
     gap: Literal["few-looks", "unfinished", "nothing-grew"] | None = None
     """Why no holder is named: too few looks, a search that did not finish, or one that found none."""
+
+
+@dataclass(frozen=True)
+class Advice:
+    """Something to try."""
+
+    recipe: str
+    text: str
+    guide: str
+    """The section of docs/diagnoses.md that says more."""
 
 
 @dataclass(frozen=True)
@@ -181,7 +189,12 @@ class NodeDiagnosis:
     largest: tuple[Holder, ...] = ()
     """The largest objects at the peak."""
     required_bytes: int | None = None
-    """The most that it needed, if it ran its course without a leak and all its work was seen."""
+    """What the same work needs, if it ran its course and all of it was seen."""
+    full_bytes: int | None = None
+    """The peak to expect once a buffer that is still filling reaches its bound."""
+    crowd: Crowd | None = None
+    advice: tuple[Advice, ...] = ()
+    """Most important first."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -200,7 +213,12 @@ class Diagnosis:
     run: Run
     tasks: tuple[TaskDiagnosis, ...]
     """Worst first."""
-    recommended_bytes: int | None
+    request: Request | None
+
+    @property
+    def recommended_bytes(self) -> int | None:
+        """A request that covers every task, if there is one that is safe."""
+        return self.request.size_bytes if self.request and self.request.covers_all else None
 
     @property
     def worst(self) -> NodeDiagnosis:

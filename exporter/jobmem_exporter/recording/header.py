@@ -29,6 +29,8 @@ class Header(NamedTuple):
     deadline_at: float | None = None
     supervisor_pid: int | None = None
     explain: bool = False
+    cores: int | None = None
+    """How many the job may run on."""
 
     def to_argument(self) -> str:
         return ARGUMENT_PREFIX + json.dumps(self._asdict(), separators=(",", ":"))

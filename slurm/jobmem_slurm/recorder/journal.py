@@ -1,5 +1,6 @@
 """A recorder's file. When it cannot be written, that costs one warning, and writing resumes when it can."""
 
+import os
 from collections.abc import Callable
 
 from jobmem_exporter.base.sample import GpuSample, Sample, ShmSample
@@ -16,7 +17,10 @@ class Journal:
     def __init__(self, plan: Plan) -> None:
         self.recorded = False
         self._folder = plan.folder
-        self._writer, self._rows = RecordingWriter(plan.stem, plan.header), Rows(plan.interval_seconds)
+        # On the job's other nodes we run in a step of our own, which may have fewer.
+        cores = len(os.sched_getaffinity(0)) if plan.header.supervisor_pid else None
+        header = plan.header._replace(cores=cores)
+        self._writer, self._rows = RecordingWriter(plan.stem, header), Rows(plan.interval_seconds)
         self._notes: set[str] = set()
         self._warned = False
         self._failure: str | None = None

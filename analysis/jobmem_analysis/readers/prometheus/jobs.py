@@ -68,6 +68,7 @@ class Attempt:
             ending=self.ending(now),
             started_at=self.started_at,
             time_limit_seconds=self.deadline_at - self.started_at if self.deadline_at else None,
+            scheduler=self.label("scheduler"),
         )
 
 

@@ -58,6 +58,7 @@ def _task(recordings: list[Recording]) -> Task:
         signal=telling.end.signal if telling.end else None,
         started_at=header.started_at,
         time_limit_seconds=deadline_at - header.started_at if deadline_at else None,
+        scheduler=header.scheduler,
     )
 
 

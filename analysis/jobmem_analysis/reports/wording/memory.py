@@ -2,41 +2,91 @@
 
 import math
 
-from jobmem_analysis.model.diagnosis import MARGIN_BYTES, MARGIN_SHARE, Diagnosis, Forecast
+from jobmem_analysis.model.diagnosis import Diagnosis, Forecast, NodeDiagnosis
+from jobmem_analysis.model.request import MARGIN_BYTES, MARGIN_SHARE, Request
 from jobmem_analysis.model.run import Task
-from jobmem_exporter.base.units import GIB, MIB, duration, size
+from jobmem_exporter.base.request_syntax import memory_option
+from jobmem_exporter.base.text import counted
+from jobmem_exporter.base.units import duration, size
 
-
-def mem_option(size_bytes: int) -> str:
-    return f"--mem={size_bytes // GIB}G" if size_bytes % GIB == 0 else f"--mem={size_bytes // MIB}M"
+_UNFINISHED = ("running", "cancelled", "timeout", "requeued", "node-failure")
 
 
 def memory_lines(diagnosis: Diagnosis) -> list[str]:
-    node, task = diagnosis.worst, diagnosis.tasks[0].task
+    node, task, request = diagnosis.worst, diagnosis.tasks[0].task, diagnosis.request
+    if request and request.covers_all:
+        lines = [_request_line(diagnosis, request), *_outlook(task, node)]
+    elif node.peak_held_bytes is None and not request:
+        return []
+    else:
+        lines = _without_request(task, node)
+        if request:
+            finished = f"{request.finished_tasks:,} of {counted(len(diagnosis.tasks), 'task')} finished"
+            option = memory_option(request.size_bytes, task.scheduler)
+            lines.append(f"{finished}, and {option} covers those; the others may need more")
+    if request and request.earlier and request.with_earlier_bytes:
+        lines.append(
+            f"earlier runs of {task.name} needed more, up to {size(request.earlier.peak_bytes)} in"
+            f" {request.earlier.run_id}; {memory_option(request.with_earlier_bytes, task.scheduler)} covers"
+            " them too"
+        )
+    return lines
+
+
+def _request_line(diagnosis: Diagnosis, request: Request) -> str:
+    node, task, tasks = diagnosis.worst, diagnosis.tasks[0].task, len(diagnosis.tasks)
+    peak_bytes = diagnosis.peak_held_bytes or 0
+    seen, basis = f"peak {size(min(peak_bytes, request.need_bytes))} held", "peak"
+    if tasks > 1:
+        finished = (
+            "" if request.finished_tasks == tasks else f", of which {request.finished_tasks:,} finished"
+        )
+        seen += f" on any node of {counted(tasks, 'task')}{finished}"
+    elif len(diagnosis.nodes) > 1:
+        seen += " on any node"
+    if request.need_bytes > peak_bytes:
+        seen, basis = f"{seen}, and about {size(request.need_bytes)} once the buffer is full", "that"
+    condition = ""
+    if task.ending == "unknown" and tasks == 1:
+        condition = "if that was the whole job, "
+    elif node.verdict == "leak":
+        condition = "for the same work, "
+    option = memory_option(request.size_bytes, task.scheduler)
+    return f"{seen}; {condition}ask for {option} ({basis} + {MARGIN_SHARE:.0%} + {size(MARGIN_BYTES)})"
+
+
+def _outlook(task: Task, node: NodeDiagnosis) -> list[str]:
+    """Of a job that finished, only what a longer run should fear."""
+    if not node.forecast or node.severity == "minor" or task.ending == "oom-kill":
+        return []
+    return _forecast_lines(node.forecast, task, node.limit_bytes)
+
+
+def _without_request(task: Task, node: NodeDiagnosis) -> list[str]:
     if node.peak_held_bytes is None:
         return []
     peak = f"peak {size(node.peak_held_bytes)} held"
-    if node.forecast:
-        return _forecast_lines(node.forecast, task, node.limit_bytes) or [
-            f"{peak}; no limit is known to forecast against"
-        ]
+    if node.full_bytes:
+        return [f"{peak}; it needs about {size(node.full_bytes)} once the buffer is full"]
+    forecast = _forecast_lines(node.forecast, task, node.limit_bytes) if node.forecast else []
+    if node.progress and node.progress.needed_bytes_range and task.ending != "completed":
+        finishing = f"finishing needs {_between(node.progress.needed_bytes_range)}, if the growth goes on"
+        return [finishing, *(forecast[:1] if task.ending == "running" else [])]
+    if forecast:
+        return forecast
     if task.ending == "oom-kill":
         needs = f"it needs more than {size(max(node.limit_bytes or 0, node.peak_held_bytes))}"
-        if not node.limit_bytes:
-            return [f"the machine ran out of memory; {needs}"]
-        if node.verdict == "leak":  # of something other than host memory
-            return [needs]
-        if node.verdict == "inconclusive":
-            return [f"{needs}: most likely the request is too small"]
-        return [f"not a leak: the request is too small, and {needs}"]
-    if diagnosis.recommended_bytes is None:
-        return [peak]
-    nodes = [node for task in diagnosis.tasks for node in task.nodes]
-    if len(nodes) > 1:
-        peak = f"peak {size(max(node.peak_held_bytes or 0 for node in nodes))} held on any node"
-    so_far = " so far" if task.ending in ("running", "cancelled", "timeout") else ""
-    margin = f"peak + {MARGIN_SHARE:.0%} + {size(MARGIN_BYTES)}"
-    return [f"{peak}{so_far}; ask for {mem_option(diagnosis.recommended_bytes)} ({margin})"]
+        return [needs if node.limit_bytes else f"the machine ran out of memory; {needs}"]
+    if node.track.totals == "summed-rss":
+        return [f"peak {size(node.peak_held_bytes)} resident; `jobmem run` measures what to ask for"]
+    if task.ending in _UNFINISHED:
+        return [f"{peak} so far; the rest of its work may need more"]
+    return [f"{peak}; no limit is known to forecast against" if node.forecast else peak]
+
+
+def _between(bounds_bytes: tuple[float, float]) -> str:
+    least, most = map(size, bounds_bytes)
+    return f"about {least}" if least == most else f"{least} to {most}"
 
 
 def _forecast_lines(forecast: Forecast, task: Task, limit_bytes: int | None) -> list[str]:
@@ -58,8 +108,7 @@ def _forecast_lines(forecast: Forecast, task: Task, limit_bytes: int | None) -> 
                 f"had this gone on, it would have met its {size(limit_bytes)} limit {when} later{order}"
             )
     if forecast.needed_bytes_range and task.time_limit_seconds:
-        least, most = map(size, forecast.needed_bytes_range)
-        needs = f"about {least}" if least == most else f"{least} to {most}"
+        needs = _between(forecast.needed_bytes_range)
         instead = ": fix the leak instead" if forecast.threatens_limit else ""
         # Schedulers grant whole minutes, and the recording starts a moment into the first.
         granted = duration(math.ceil(task.time_limit_seconds / 60) * 60)

@@ -7,12 +7,12 @@ from typing import NamedTuple
 from jobmem_analysis.model.columns import kill_rows, last, peak, values
 from jobmem_analysis.model.diagnosis import HOST_MEMORY, Diagnosis, NodeDiagnosis
 from jobmem_analysis.model.run import Task
+from jobmem_analysis.reports.wording.advice import guide_lines, try_lines
 from jobmem_analysis.reports.wording.growth import growth_lines, where_lines
 from jobmem_analysis.reports.wording.memory import memory_lines
 from jobmem_exporter.base.endings import PHRASES
 from jobmem_exporter.base.units import MIB, duration, size
 
-GUIDE = "docs/diagnoses.md"
 # Less cache or shared memory than this puzzles nobody.
 _NOTABLE_BYTES = 16 * MIB
 # Held memory and cache together at this share of the limit look like a job about to be killed.
@@ -95,16 +95,8 @@ def _statements(diagnosis: Diagnosis) -> Iterator[tuple[str, list[str]]]:
     yield "Ending", _ending(task, node)
     yield ("Not it", _ruled_out(node)) if node.verdict == "leak" else ("Cache", _cache(node))
     yield "Memory", memory_lines(diagnosis)
-    advice = {finding.advice: finding.guide for finding in node.findings if finding.verdict == "leak"}
-    advice = advice or {finding.advice: finding.guide for finding in node.findings[:1]}
-    if task.ending == "oom-kill" and node.verdict != "leak":
-        advice = {
-            "raise --mem, or hold less at once: a smaller batch, or data read in parts": "request-too-small",
-            **advice,
-        }
-    yield "Try", list(advice)
-    guide = next(filter(None, advice.values()), None)
-    yield "Guide", [f"jobmem guide {guide}  ({GUIDE}#{guide})"] if guide else []
+    yield "Try", try_lines(node)
+    yield "Guide", guide_lines(node)
     yield "Note", list(dict.fromkeys(note for each in diagnosis.tasks[0].nodes for note in each.notes))
 
 

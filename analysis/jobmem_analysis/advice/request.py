@@ -1,0 +1,89 @@
+"""How much memory to ask for: enough for the same work again, and never a guess passed off as safe."""
+
+import math
+from collections.abc import Iterable, Sequence
+
+from jobmem_analysis.model.diagnosis import HOST_MEMORY, NodeDiagnosis, TaskDiagnosis
+from jobmem_analysis.model.request import MARGIN_BYTES, MARGIN_SHARE, EarlierRun, Request
+from jobmem_analysis.model.run import Task
+from jobmem_exporter.base.units import GIB, MIB
+
+
+def request_bytes(need_bytes: float) -> int:
+    """With the margin, rounded up to a figure that one would type."""
+    return _typable(need_bytes * (1 + MARGIN_SHARE) + MARGIN_BYTES)
+
+
+def request_for_peaks(peaks_bytes: Iterable[float]) -> int:
+    """One request for the next run of a job, given the peaks of its completed runs."""
+    return request_bytes(max(peaks_bytes))
+
+
+def required_bytes(task: Task, node: NodeDiagnosis, recorded: bool) -> int | None:
+    """What the same work needs on this node, if all of it was seen."""
+    if node.peak_held_bytes is None or node.track.totals == "summed-rss":
+        return None
+    return (node.full_bytes or node.peak_held_bytes) if _ran_its_course(task, node, recorded) else None
+
+
+def full_bytes(node: NodeDiagnosis) -> int | None:
+    """The peak once each bounded buffer that is still filling is full."""
+    to_come = {
+        holder.path: holder.bound_bytes - max(holder.history.series.get(finding.resource) or (0.0,))
+        for finding in node.findings
+        if finding.resource in HOST_MEMORY
+        for holder in finding.holders
+        if holder.bound_bytes and holder.history and not holder.released
+    }
+    extra_bytes = sum(max(0.0, amount) for amount in to_come.values())
+    return node.peak_held_bytes + round(extra_bytes) if node.peak_held_bytes and extra_bytes >= MIB else None
+
+
+def request_for(tasks: Sequence[TaskDiagnosis], earlier_runs: Iterable[EarlierRun] = ()) -> Request | None:
+    """From the tasks that finished. What the others were seen to hold counts too, as a least figure."""
+    finished = [each for each in tasks if all(node.required_bytes is not None for node in each.nodes)]
+    if not finished:
+        return None
+    unfinished = [each for each in tasks if each not in finished]
+    peaks = [max(node.required_bytes or 0 for node in each.nodes) for each in finished]
+    proven_bytes = max(peaks)
+    seen_bytes = max((_seen_bytes(each) for each in unfinished if each.task.ending != "oom-kill"), default=0)
+    need_bytes = max(proven_bytes, seen_bytes)
+    size_bytes = request_for_peaks([*peaks, need_bytes])
+    done = {_work(each.task) for each in finished}
+    covers_all = all(
+        _work(each.task) in done and (each.task.ending != "oom-kill" or _limit_bytes(each) < proven_bytes)
+        for each in unfinished
+    )
+    largest = max(earlier_runs, key=lambda run: run.peak_bytes, default=None)
+    if largest is None or largest.peak_bytes <= size_bytes:
+        return Request(size_bytes, need_bytes, len(finished), covers_all)
+    return Request(
+        size_bytes, need_bytes, len(finished), covers_all, largest, request_bytes(largest.peak_bytes)
+    )
+
+
+def _ran_its_course(task: Task, node: NodeDiagnosis, recorded: bool) -> bool:
+    # A recording with no ending was killed with its job. Logs and metrics never say how one ended.
+    if task.ending != "unknown" or recorded:
+        return task.ending == "completed"
+    return node.verdict in ("stable", "levelled-off") or node.severity == "minor"
+
+
+def _work(task: Task) -> tuple[str | None, int | None]:
+    """Attempts and reruns do the same work; the tasks of an array do not."""
+    return task.name, task.array_index
+
+
+def _seen_bytes(judged: TaskDiagnosis) -> int:
+    exact = (node for node in judged.nodes if node.track.totals != "summed-rss")
+    return max((node.peak_held_bytes or 0 for node in exact), default=0)
+
+
+def _limit_bytes(judged: TaskDiagnosis) -> int:
+    return max(max(node.limit_bytes or 0, node.peak_held_bytes or 0) for node in judged.nodes)
+
+
+def _typable(size_bytes: float) -> int:
+    step = GIB if size_bytes > 16 * GIB else 100 * MIB if size_bytes > GIB else 10 * MIB
+    return math.ceil(size_bytes / step) * step
