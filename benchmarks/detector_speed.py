@@ -1,4 +1,4 @@
-"""CPU time and memory of `change_points` beside ruptures, and of `judge` beside the simple rules."""
+"""CPU time and memory of `change_points` beside ruptures, and of `diagnose` beside the simple rules."""
 
 import time
 import tracemalloc

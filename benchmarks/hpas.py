@@ -4,8 +4,7 @@ import argparse
 import csv
 from pathlib import Path
 
-from jobmem_analysis.verdict.judge import judge
-from tests.support.traces import read_trace
+from tests.support.traces import diagnosed, read_trace
 
 ONSET_SHARE = 0.05
 
@@ -20,12 +19,12 @@ def main():
     leaks = [row for row in rows if row["label"] == "leak"]
     for row in rows:
         seconds, values = read_trace(folder / row["trace"])
-        whole = judge(seconds, values)
+        whole = diagnosed(seconds, values).worst.held
         if row not in leaks:
             alarms += [Path(row["trace"]).stem] * (whole.verdict == "leak")
             continue
         start, end = map(float, row["injected_leak_windows_s"].split(";")[0].split("-"))
-        growth = judge(seconds[seconds <= end], values[seconds <= end])
+        growth = diagnosed(seconds[seconds <= end], values[seconds <= end]).worst.held
         if growth.verdict == "leak":
             errors.append(abs(growth.onset_seconds - start) / end)
         middle = (start + end) / 2

@@ -6,8 +6,8 @@ from collections import Counter
 import numpy as np
 
 from jobmem_analysis.model.growth import WORST_FIRST
-from jobmem_analysis.verdict.judge import judge
-from tests.support.families import FAMILIES, make_job
+from tests.support.families import FAMILIES, KILLED_FAMILIES, make_job, make_killed_job
+from tests.support.traces import diagnosed
 
 
 def forecast_error(job):
@@ -15,7 +15,7 @@ def forecast_error(job):
     known = np.isfinite(job.values)
     seconds, values = job.seconds[known], job.values[known]
     half, death = len(seconds) // 2, len(seconds) * 9 // 10
-    growth = judge(seconds[:half], values[:half])
+    growth = diagnosed(seconds[:half], values[:half]).worst.held
     if growth.verdict != "leak":
         return np.inf
     limit = np.polyval(np.polyfit(seconds[half:death], values[half:death], 1), seconds[death])
@@ -36,7 +36,7 @@ def main():
     rates = []
     for name, (family, right) in FAMILIES.items():
         jobs = [make_job(family, seed) for seed in seeds]
-        growths = [judge(job.seconds, job.values) for job in jobs]
+        growths = [diagnosed(job.seconds, job.values).worst.held for job in jobs]
         verdicts = Counter(growth.verdict for growth in growths)
         totals["leak" in right] += verdicts
         close = [
@@ -56,6 +56,15 @@ def main():
         [forecast_error(job) for job in jobs if np.diff(job.seconds).max() < 2 * job.seconds[1]]
     )
     print(f"Forecasts at half-life within 10%: {np.mean(errors <= 0.1):.1%} of {len(errors)} steady leaks")
+    print("Killed at the limit; the target is 98% of the leaks, and none that opens with STABLE")
+    for name, (family, leaks) in KILLED_FAMILIES.items():
+        found = [
+            diagnosed(job.seconds, job.values, "oom-kill", limit_bytes=job.limit_bytes)
+            for job in (make_killed_job(family, seed) for seed in seeds)
+        ]
+        right = np.mean([(each.verdict == "leak") == leaks for each in found])
+        calm = sum(each.to_dict()["headline"].startswith("STABLE") for each in found)
+        print(f"  {name:24}{'leak' if leaks else 'no leak':>8}{right:8.1%} right, {calm} STABLE")
 
 
 if __name__ == "__main__":

@@ -3,8 +3,7 @@
 import numpy as np
 from scipy import stats
 
-from jobmem_analysis.verdict.judge import judge
-from tests.support.traces import DISTORTIONS, corpus, cut
+from tests.support.traces import DISTORTIONS, corpus, cut, diagnosed
 
 
 def mann_kendall(seconds, values):
@@ -25,7 +24,7 @@ def last_third(seconds, values):
 
 
 RULES = {
-    "jobmem": lambda seconds, values: judge(seconds, values).verdict == "leak",
+    "jobmem": lambda seconds, values: diagnosed(seconds, values).verdict == "leak",
     "Mann-Kendall": mann_kendall,
     "R²": straight_line,
     "last third": last_third,

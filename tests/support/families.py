@@ -16,6 +16,7 @@ class Job:
     seconds: np.ndarray
     values: np.ndarray
     rate: float | None
+    limit_bytes: float | None = None
 
 
 def _spread(rng, low, high):
@@ -142,12 +143,23 @@ def after_warm_up(u, rng):
     return gain * (u + _spread(rng, 0.3, 3) * (1 - np.exp(-u / rng.uniform(0.03, 0.12)))), gain
 
 
+def last_phase(u, rng):
+    """Level work, then results are gathered for a few percent of the run."""
+    return _spread(rng, 0.05, 1) * np.clip((u - 1) / rng.uniform(0.002, 0.02) + 1, 0, 1), None
+
+
+def ends_in_a_phase(u, rng):
+    """A leak, then a brief last phase at another level."""
+    gain, end = _spread(rng, 0.3, 10), rng.uniform(0.93, 0.98)
+    return gain * (np.minimum(u, end) + rng.uniform(-0.5, 0.5) * (u > end)), gain
+
+
 NO_LEAK = ("stable", "levelled-off", "inconclusive")
 FAMILIES = {
     **{family.__name__: (family, ("stable",)) for family in (flat, sawtooth, spikes, dips, phases)},
     **{
         family.__name__: (family, NO_LEAK)
-        for family in (wander, random_walk, parallel_build, growing_heap, records, warm_up)
+        for family in (wander, random_walk, parallel_build, growing_heap, records, warm_up, last_phase)
     },
     **{
         family.__name__: (family, ("levelled-off",)) for family in (queue_fills, fills_under_spikes, released)
@@ -156,6 +168,7 @@ FAMILIES = {
         family.__name__: (family, ("leak",))
         for family in (steady, uneven_pace, late, staircase, irregular_steps, accelerating, after_warm_up)
     },
+    "ends_in_a_phase": (ends_in_a_phase, ("leak",)),
     **{
         f"leak_with_{family.__name__}": (_leak_with(family), ("leak",))
         for family in (sawtooth, spikes, dips, phases, wander)
@@ -181,3 +194,32 @@ def make_job(family, seed):
     elif mishap == 2:
         values *= np.minimum((seconds[-1] - seconds) / (length / 3), 1)
     return Job(seconds, values, gain and gain * base / (span - startup))
+
+
+# Each maps the share of the rise gone by to the share of the headroom used, and says whether it is a leak.
+KILLED_FAMILIES = {
+    "ramp": (lambda u, rng: u, True),
+    "accelerating ramp": (lambda u, rng: u ** rng.uniform(1.5, 2.5), True),
+    "ramp of uneven pace": (lambda u, rng: (done := uneven_pace(u, rng)[0]) / done[-1], True),
+    "ramp, then pinned": (lambda u, rng: np.minimum(u / rng.uniform(0.8, 0.95), 1), True),
+    "staircase": (lambda u, rng: np.floor(u * (count := rng.integers(5, 20))) / count, True),
+    "ramp under teeth": (
+        lambda u, rng: u + 0.1 * ((_cycles(u, rng, 5, 30) % 1) - 1) * (u > 0) * (u < 1),
+        True,
+    ),
+    "one jump": (lambda u, rng: 1.0 * (u == 1), False),
+    "two phases": (lambda u, rng: 0.5 * (u > 0.3) + 0.5 * (u == 1), False),
+}
+
+
+def make_killed_job(family, seed):
+    """An hour to a week long, level at 10 to 95% of its limit until a rise of ten samples or more."""
+    rng = np.random.default_rng(seed)
+    span, limit_bytes = _spread(rng, 3600, 7 * 86400), _spread(rng, 1000, 500_000) * MIB
+    share = rng.choice([rng.uniform(0.01, 1), _spread(rng, 0.01, 0.2)])
+    seconds = np.linspace(0, span, max(round(_spread(rng, 100, 10_000)), int(10 / share) + 2))
+    base = rng.uniform(0.1, 0.95)
+    used = family(np.clip((seconds / span - 1) / share + 1, 0, 1), rng)
+    noise = rng.normal(size=len(seconds)) * rng.choice([0, 0.001, 0.003]) * base
+    values = np.minimum(base + (1 - base) * used + noise, 1) * np.minimum((seconds + 1) / 30, 1)
+    return Job(seconds, values * limit_bytes, None, limit_bytes)

@@ -5,6 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
+
+import jobmem
+from jobmem_analysis.model.run import Run, Task, Track
 
 CORPUS = Path(__file__).parents[2] / "benchmarks" / "corpus"
 
@@ -16,6 +20,16 @@ class Trace:
     family: str
     seconds: np.ndarray
     values: np.ndarray
+
+
+def run_of(seconds, values, ending="unknown", **columns):
+    """A run with nothing but a curve of held bytes, as a log gives."""
+    job = pd.DataFrame({"time_s": seconds, "held_bytes": values, **columns})
+    return Run((Task((Track.of(job),), ending=ending),))
+
+
+def diagnosed(seconds, values, ending="unknown", **columns):
+    return jobmem.diagnose(run_of(seconds, values, ending, **columns))
 
 
 def read_trace(path):

@@ -1,13 +1,7 @@
 """The outcomes that `compare` should give on the corpus's leaks and their fixed twins."""
 
-import pandas as pd
-
 import jobmem
-from tests.support.traces import cut, twins
-
-
-def run_of(seconds, values):
-    return jobmem.load(pd.DataFrame({"time_s": seconds, "memory_bytes": values}))
+from tests.support.traces import cut, run_of, twins
 
 
 def trials(leak, fixed):

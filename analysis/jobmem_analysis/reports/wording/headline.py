@@ -1,0 +1,64 @@
+"""A report's first line: how loud to be, and how the job ended."""
+
+import signal
+
+from jobmem_analysis.model.columns import kill_rows
+from jobmem_analysis.model.diagnosis import Diagnosis, NodeDiagnosis
+from jobmem_analysis.model.run import Task
+from jobmem_exporter.base.endings import PHRASES
+from jobmem_exporter.base.units import duration, size
+
+# A job that goes on for this long after a kill was not ended by it.
+_OUTLIVED_SECONDS = 20
+
+
+def opening(task: Task, node: NodeDiagnosis) -> str:
+    if node.verdict == "leak":
+        return "GROWING" if node.severity == "minor" else "LEAK"
+    in_one_call = ", in one call" * (node.mechanism == "one-call")
+    if node.severity == "critical":
+        return f"OUT OF MEMORY{in_one_call}"
+    if in_one_call:
+        return f"GROWING{in_one_call}"
+    if any(finding.is_filling for finding in node.findings):
+        return "FILLING"
+    if node.verdict == "stable" and task.ending == "failed":
+        return "NO LEAK SEEN"  # A request that was refused leaves no mark on the curve.
+    return node.verdict.upper().replace("-", " ")
+
+
+def headline(diagnosis: Diagnosis) -> str:
+    task, node = diagnosis.tasks[0].task, diagnosis.worst
+    start, tail = f"{opening(task, node)}. {_subject(diagnosis)}", _tail(task, node.limit_bytes)
+    kills = kill_rows(node.track) if task.ending == "oom-kill" else []
+    killed_seconds = float(node.track.job["time_s"].iloc[kills[0]]) if kills else task.seconds
+    if task.seconds - killed_seconds > _OUTLIVED_SECONDS:
+        return (
+            f"{start} had a process killed for memory after {duration(killed_seconds)}{tail},"
+            f" and ended after {duration(task.seconds)}."
+        )
+    return f"{start} {PHRASES[task.ending]} {duration(task.seconds)}{tail}."
+
+
+def _subject(diagnosis: Diagnosis) -> str:
+    run, task = diagnosis.run, diagnosis.tasks[0].task
+    if task.label:
+        subject = f"Job {task.label}"
+    else:
+        subject = f"Run {run.run_id}" if run.run_id else run.title or "The job"
+    if task.attempt or diagnosis.latest:
+        return f"{subject} (attempt {task.attempt})"
+    if len(run.tasks) > 1 and not task.label and not run.run_id and task.name:
+        return task.name
+    return subject
+
+
+def _tail(task: Task, limit_bytes: int | None) -> str:
+    if task.ending == "failed" and task.signal:
+        names = {number.value: number.name for number in signal.Signals}
+        return f", killed by {names.get(task.signal, f'signal {task.signal}')}"
+    if task.ending == "failed" and task.exit_code is not None:
+        return f", with exit status {task.exit_code}"
+    if not limit_bytes:
+        return ""
+    return f", at its {size(limit_bytes)} limit" if task.ending == "oom-kill" else f", with a limit of {size(limit_bytes)}"
