@@ -1,5 +1,7 @@
 """`diagnose`: from a run's measurements to its verdict. It does no I/O."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from jobmem_analysis import results
@@ -9,12 +11,13 @@ from jobmem_analysis.advice.request import request_for
 from jobmem_analysis.causes.blind_spots import managed_heap, untied_shm, work_elsewhere
 from jobmem_analysis.findings import find
 from jobmem_analysis.model.columns import peak, saw_kill, values
-from jobmem_analysis.model.diagnosis import NodeDiagnosis, TaskDiagnosis
+from jobmem_analysis.model.diagnosis import GRAVEST_FIRST, NodeDiagnosis, TaskDiagnosis
 from jobmem_analysis.model.growth import WORST_FIRST
 from jobmem_analysis.model.run import Run, Task, Track
 from jobmem_analysis.verdict.judge import judge
 from jobmem_analysis.verdict.kills import judge_held
 from jobmem_analysis.verdict.scale import GPU_BYTES
+from jobmem_analysis.verdict.severity import severity
 from jobmem_analysis.verdict.slow_exit import exit_seconds
 from jobmem_analysis.verdict.start_and_end import without_shutdown, without_startup
 from jobmem_exporter.base.errors import InputError
@@ -42,19 +45,19 @@ def diagnose(run: Run) -> results.Diagnosis:
         )
         for task in run.tasks
     ]
-    tasks.sort(
-        key=lambda each: (
-            WORST_FIRST.index(each.verdict),
-            each.task.ending != "oom-kill",
-            _badness(each.nodes[0]),
-        )
-    )
+    tasks.sort(key=lambda each: _badness(each.nodes[0]))
     return results.Diagnosis(results.Run.of(run), tuple(tasks), request_for(tasks))
 
 
-def _badness(node: NodeDiagnosis) -> tuple[int, bool, float, int]:
+def _badness(node: NodeDiagnosis) -> tuple[int, int, bool, float, int]:
     rate = sum(f.rate_per_second or 0 for f in node.findings if f.is_host_leak)
-    return WORST_FIRST.index(node.verdict), not saw_kill(node.track), -rate, -(node.peak_held_bytes or 0)
+    return (
+        GRAVEST_FIRST.index(node.severity),
+        WORST_FIRST.index(node.verdict),
+        not node.out_of_memory,
+        -rate,
+        -(node.peak_held_bytes or 0),
+    )
 
 
 def _diagnose_node(task: Task, track: Track) -> NodeDiagnosis:
@@ -79,7 +82,8 @@ def _diagnose_node(task: Task, track: Track) -> NodeDiagnosis:
     notes += filter(None, (untied, None if verdict == "leak" else managed_heap(track)))
     leaks = (f.growth for f in findings if f.is_host_leak)
     growth = held if held.verdict == "leak" else next(leaks, held)
-    return NodeDiagnosis(
+    causes = (finding.explanation.mechanism for finding in findings if finding.explanation)
+    node = NodeDiagnosis(
         track,
         verdict,
         held,
@@ -91,4 +95,8 @@ def _diagnose_node(task: Task, track: Track) -> NodeDiagnosis:
         gpu,
         reason,
         tuple(notes),
+        mechanism=deciding.mechanism or next(filter(None, causes), None),
+        rule=deciding.rule,
+        out_of_memory=(task.ending == "oom-kill" and saw_kill(track)) or killed,
     )
+    return replace(node, severity=severity(task, node))

@@ -106,8 +106,8 @@ def _finding(task: Task, track: Track, resource: Resource, growth: Growth) -> Fi
     )
     if growth.verdict == "leak":
         finding = replace(finding, seconds_to_full=seconds_to_full(track, resource, growth))
-        if track.probes is not None:
-            from jobmem_analysis.causes.holders.explain import explain
+    if track.probes is not None:
+        from jobmem_analysis.causes.holders.explain import explain
 
-            finding = replace(finding, explanation=explain(track, resource, growth, groups))
+        finding = replace(finding, explanation=explain(track, resource, growth, groups))
     return finding

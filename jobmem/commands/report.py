@@ -10,7 +10,7 @@ from jobmem.commands.reading_options import CHECK_FAILED_STATUS, table_options, 
 @click.argument("target", required=False)
 @click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")
 @click.option("--html", metavar="FILE", help="Also write a page that opens offline.")
-@click.option("--check", is_flag=True, help="Exit with status 1 if there is a leak.")
+@click.option("--check", is_flag=True, help="Exit with status 1 on a leak or a death for memory.")
 @click.option("--prometheus", metavar="URL", help="Read the job from this server instead of a recording.")
 @click.option("--query", metavar="PROMQL", help="Diagnose the series of this query, from any exporter.")
 @click.option("--since", metavar="DURATION", help="How far back to look in Prometheus, such as 36h or 7d.")
@@ -31,5 +31,5 @@ def command(target: str | None, as_json: bool, html: str | None, check: bool, **
 
         write_page(html, as_html(diagnosis))
     click.echo(json.dumps(diagnosis.to_dict(), indent=2) if as_json else as_text(diagnosis, sys.stdout, html))
-    if check and diagnosis.verdict == "leak":
+    if check and not diagnosis.passes:
         sys.exit(CHECK_FAILED_STATUS)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from jobmem_analysis.model.growth import Growth, Verdict
+from jobmem_analysis.model.growth import Growth, Jump, Verdict
 from jobmem_analysis.model.inspection.contents import Contents
 from jobmem_analysis.model.inspection.holders import HolderHistory, Progress, Site
 from jobmem_analysis.model.inspection.stacks import Stack
@@ -11,6 +11,7 @@ from jobmem_analysis.model.request import Crowd, Request
 from jobmem_analysis.model.run import Ending, Run, Task, Track
 
 Severity = Literal["critical", "warning", "minor"]
+GRAVEST_FIRST: tuple[Severity | None, ...] = ("critical", "warning", "minor", None)
 Resource = Literal["anon", "shmem", "kernel", "gpu", "files", "threads", "processes", "memory"]
 COUNTED: frozenset[Resource] = frozenset({"files", "threads", "processes"})
 HOST_MEMORY: frozenset[Resource] = frozenset({"anon", "shmem", "kernel", "memory"})
@@ -136,6 +137,11 @@ class Finding:
         return self.verdict == "leak" and self.resource in HOST_MEMORY
 
     @property
+    def is_filling(self) -> bool:
+        """It was still growing at the end, towards a bound that was seen."""
+        return self.growth.rule == "bounded"
+
+    @property
     def onset_seconds(self) -> float | None:
         return self.growth.onset_seconds
 
@@ -195,6 +201,12 @@ class NodeDiagnosis:
     crowd: Crowd | None = None
     advice: tuple[Advice, ...] = ()
     """Most important first."""
+    out_of_memory: bool = False
+    """The job died for want of memory on this node."""
+
+    @property
+    def jump(self) -> Jump | None:
+        return self.held.jump
 
 
 @dataclass(frozen=True, eq=False)
@@ -228,6 +240,26 @@ class Diagnosis:
     @property
     def verdict(self) -> Verdict:
         return self.worst.verdict
+
+    @property
+    def severity(self) -> Severity | None:
+        return self.worst.severity
+
+    @property
+    def mechanism(self) -> str | None:
+        return self.worst.mechanism
+
+    @property
+    def passes(self) -> bool:
+        """Whether no task leaks or died for memory."""
+        return not any(node.verdict == "leak" or node.out_of_memory for node in self.nodes)
+
+    @property
+    def latest(self) -> TaskDiagnosis | None:
+        """The last attempt, where a run ID was used more than once outside a scheduler."""
+        if any(each.task.job_id for each in self.tasks) or not any(each.task.attempt for each in self.tasks):
+            return None
+        return max(self.tasks, key=lambda each: each.task.attempt)
 
     @property
     def ending(self) -> Ending:

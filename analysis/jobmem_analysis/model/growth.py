@@ -22,6 +22,18 @@ class Episode:
 
 
 @dataclass(frozen=True)
+class Jump:
+    """The last, sudden rise of a job that died for memory."""
+
+    from_bytes: float
+    level_seconds: float
+    """How long it had been near that level."""
+    start_seconds: float
+    seconds: float
+    """At most; it may have been quicker than the samples show."""
+
+
+@dataclass(frozen=True)
 class Growth:
     verdict: Verdict
     end_seconds: float
@@ -44,6 +56,13 @@ class Growth:
     """Growth ran from start-up to the end, as it also does while data is being loaded."""
     episodes: tuple[Episode, ...] = ()
     breaks_seconds: tuple[float, ...] = ()
+    rule: str | None = None
+    """The name of the rule that gave the verdict."""
+    mechanism: str | None = None
+    """Where the evidence for the rule also shows why."""
+    least_visible_rate_per_second: float | None = None
+    """For `stable`: a slower leak would not have shown."""
+    jump: Jump | None = None
 
     @property
     def largest_episode(self) -> Episode:

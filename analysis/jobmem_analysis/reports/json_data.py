@@ -32,6 +32,7 @@ def _task(judged: TaskDiagnosis) -> dict[str, Any]:
         "attempt": task.attempt,
         "name": task.name,
         "verdict": judged.verdict,
+        "severity": judged.nodes[0].severity,
         "ending": task.ending,
         "exit_code": task.exit_code,
         "signal": task.signal,
@@ -45,7 +46,13 @@ def _node(node: NodeDiagnosis) -> dict[str, Any]:
     forecast = node.forecast or Forecast(None, None, None, None)
     return {
         "verdict": node.verdict,
+        "severity": node.severity,
+        "mechanism": node.mechanism,
+        "rule": node.rule,
         "reason": node.reason,
+        "least_visible_rate_per_second": node.least_visible_rate_per_second,
+        "jump": asdict(node.jump) if node.jump else None,
+        "progress": asdict(node.progress) if node.progress else None,
         "node": node.track.node,
         "totals": node.track.totals,
         "peak_held_bytes": node.peak_held_bytes,

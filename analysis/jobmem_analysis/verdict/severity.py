@@ -41,7 +41,9 @@ def _puts_at_risk(task: Task, node: NodeDiagnosis, finding: Finding) -> bool:
     amount, level = growth.amount or 0.0, growth.level or 0.0
     limit_bytes = node.limit_bytes if finding.resource in HOST_MEMORY else _gpu_bytes(node)
     if finding.is_filling:
-        to_come = sum(max(0.0, (h.bound_bytes or 0) - (h.size_bytes or 0)) * h.processes for h in finding.holders)
+        to_come = sum(
+            max(0.0, (h.bound_bytes or 0) - (h.size_bytes or 0)) * h.processes for h in finding.holders
+        )
         return limit_bytes is not None and level + growth.swing + to_come > limit_bytes
     if finding.resource in COUNTED or _is_waste(finding):
         return True

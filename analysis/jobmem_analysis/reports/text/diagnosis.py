@@ -13,12 +13,13 @@ from jobmem_analysis.reports.wording.task_table import TaskRow, task_rows
 from jobmem_exporter.base.text import aligned
 from jobmem_exporter.base.units import size
 
-_COLOURS = {"leak": RED, "inconclusive": YELLOW, "levelled-off": CYAN, "stable": GREEN}
+_COLOURS = {"critical": RED, "warning": RED, "minor": YELLOW, "levelled-off": CYAN, "stable": GREEN}
 _MOST_TASKS = 20
 
 
 def as_text(diagnosis: Diagnosis, stream: TextIO | None = None, report_path: str | None = None) -> str:
-    layout = Layout.of(stream, _COLOURS[diagnosis.verdict])
+    calm = diagnosis.verdict if diagnosis.ending not in ("failed", "bus-error") else "inconclusive"
+    layout = Layout.of(stream, _COLOURS.get(diagnosis.severity or calm, YELLOW))
     verdict, _, rest = headline(diagnosis).partition(". ")
     lines = [layout.headline(f"{verdict}.", f" {rest}")]
     for statement in _with_curve(diagnosis, statements(diagnosis), layout.unicode):

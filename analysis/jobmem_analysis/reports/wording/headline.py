@@ -61,4 +61,8 @@ def _tail(task: Task, limit_bytes: int | None) -> str:
         return f", with exit status {task.exit_code}"
     if not limit_bytes:
         return ""
-    return f", at its {size(limit_bytes)} limit" if task.ending == "oom-kill" else f", with a limit of {size(limit_bytes)}"
+    return (
+        f", at its {size(limit_bytes)} limit"
+        if task.ending == "oom-kill"
+        else f", with a limit of {size(limit_bytes)}"
+    )

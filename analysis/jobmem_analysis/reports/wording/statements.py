@@ -4,11 +4,13 @@ import signal
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from jobmem_analysis.model.columns import kill_rows, last, peak, values
+from jobmem_analysis.model.columns import last, peak, values
 from jobmem_analysis.model.diagnosis import HOST_MEMORY, Diagnosis, NodeDiagnosis
 from jobmem_analysis.model.run import Task
 from jobmem_analysis.reports.wording.advice import guide_lines, try_lines
 from jobmem_analysis.reports.wording.growth import growth_lines, where_lines
+from jobmem_analysis.reports.wording.headline import headline as headline
+from jobmem_analysis.reports.wording.headline import opening
 from jobmem_analysis.reports.wording.memory import memory_lines
 from jobmem_exporter.base.endings import PHRASES
 from jobmem_exporter.base.units import MIB, duration, size
@@ -21,47 +23,12 @@ _PINNED_SHARE = 0.9
 _WATCHED_SHARE = 0.8
 # A job that was killed this soon cannot follow the advice to run for longer.
 _BRIEF_SECONDS = 30
-# A job that goes on for this long after a kill was not ended by it.
-_OUTLIVED_SECONDS = 20
 _MOST_EPISODES = 3
 
 
 class Statement(NamedTuple):
     label: str
     lines: tuple[str, ...]
-
-
-def headline(diagnosis: Diagnosis) -> str:
-    run, task, limit_bytes = diagnosis.run, diagnosis.tasks[0].task, diagnosis.worst.limit_bytes
-    if task.label:
-        subject = f"Job {task.label}"
-    else:
-        subject = f"Run {run.run_id}" if run.run_id else run.title or "The job"
-    if task.attempt:
-        subject += f" (attempt {task.attempt})"
-    elif len(run.tasks) > 1 and not task.label and not run.run_id and task.name:
-        subject = task.name
-    tail = ""
-    if task.ending == "failed" and task.signal:
-        names = {number.value: number.name for number in signal.Signals}
-        tail = f", killed by {names.get(task.signal, f'signal {task.signal}')}"
-    elif task.ending == "failed" and task.exit_code is not None:
-        tail = f", with exit status {task.exit_code}"
-    elif limit_bytes:
-        tail = (
-            f", at its {size(limit_bytes)} limit"
-            if task.ending == "oom-kill"
-            else f", with a limit of {size(limit_bytes)}"
-        )
-    verdict = diagnosis.verdict.upper().replace("-", " ")
-    kills = kill_rows(diagnosis.worst.track) if task.ending == "oom-kill" else []
-    killed_seconds = float(diagnosis.worst.track.job["time_s"].iloc[kills[0]]) if kills else task.seconds
-    if task.seconds - killed_seconds > _OUTLIVED_SECONDS:
-        return (
-            f"{verdict}. {subject} had a process killed for memory after {duration(killed_seconds)}{tail},"
-            f" and ended after {duration(task.seconds)}."
-        )
-    return f"{verdict}. {subject} {PHRASES[task.ending]} {duration(task.seconds)}{tail}."
 
 
 def statements(diagnosis: Diagnosis) -> list[Statement]:
@@ -81,6 +48,7 @@ def explain_offer(diagnosis: Diagnosis) -> Statement | None:
 
 def _statements(diagnosis: Diagnosis) -> Iterator[tuple[str, list[str]]]:
     task, node = diagnosis.tasks[0].task, diagnosis.worst
+    yield "Latest", _latest(diagnosis)
     if node.reason and task.ending == "oom-kill" and task.seconds < _BRIEF_SECONDS:
         yield "Why", ["It was killed too soon for a curve to show a leak."]
     elif node.reason:
@@ -98,6 +66,19 @@ def _statements(diagnosis: Diagnosis) -> Iterator[tuple[str, list[str]]]:
     yield "Try", try_lines(node)
     yield "Guide", guide_lines(node)
     yield "Note", list(dict.fromkeys(note for each in diagnosis.tasks[0].nodes for note in each.notes))
+
+
+def _latest(diagnosis: Diagnosis) -> list[str]:
+    """The headline is about the worst attempt, which a later one may have put right."""
+    latest = diagnosis.latest
+    if latest is None or latest is diagnosis.tasks[0]:
+        return []
+    task, node = latest.task, latest.nodes[0]
+    held = f", holding at most {size(node.peak_held_bytes)}" if node.peak_held_bytes else ""
+    return [
+        f"attempt {task.attempt} is {opening(task, node)}: it {PHRASES[task.ending]} {duration(task.seconds)}"
+        f"{held}. The lines below are about attempt {diagnosis.tasks[0].task.attempt}."
+    ]
 
 
 def _other_nodes(diagnosis: Diagnosis) -> list[str]:
