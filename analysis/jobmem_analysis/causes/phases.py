@@ -1,0 +1,107 @@
+"""A job's phases, from its marks and its stacks, each with its own peak and net growth."""
+
+import re
+from bisect import bisect_right
+from typing import NamedTuple
+
+import numpy as np
+
+from jobmem_analysis.causes.stack_phases import IMPORTS, Stretch, stack_stretches
+from jobmem_analysis.model.columns import Floats, values
+from jobmem_analysis.model.phases import Phase, Source, Visit
+from jobmem_analysis.model.run import Mark, Track
+
+# A stack's times are known to a reading or so, and less than this inside a mark may be the neighbour's.
+_LEAST_OVERLAP_SECONDS = 1.5
+# A counter and all that follows it, such as a total or a loss. A digit within a word is no counter.
+_COUNTER = re.compile(r"(?:^|[\s:=#/,_(\[-]+)\d.*|(?<=[a-z]{4})\d+$")
+# A phase that was itself seen this much of the way to a spike is the one that made it.
+_TOWARDS_SPIKE = 0.1
+
+
+class _Start(NamedTuple):
+    seconds: float
+    name: str
+    label: str
+    source: Source
+
+
+def phases_of(track: Track, end_seconds: float | None = None) -> tuple[Phase, ...]:
+    """In the order of their first visits. `end_seconds` is the end of the work, before any shutdown."""
+    times, held = values(track.job, "time_s"), values(track.job, "held_bytes")
+    known = np.isfinite(held)
+    stretches = stack_stretches(track)
+    if not known.any() or not (track.marks or len({each.name for each in stretches} - {IMPORTS}) > 1):
+        return ()
+    highest = np.fmax(held, values(track.job, "held_max_bytes"))[known]
+    times, held = times[known], held[known]
+    last = max(float(times[-1]), *(mark.time_s for mark in track.marks[-1:]), 0.0)
+    starts = _starts(track.marks, stretches, last)
+    edges = np.array([*(start.seconds for start in starts), last])
+    levels = _levels(times, held, edges, end_seconds)
+    peaks = np.fmax(_peaks(times, held, highest, edges), np.fmax(levels[:-1], levels[1:]))
+    visits: dict[str, list[Visit]] = {}
+    for start, end, peak, growth in zip(starts, edges[1:], peaks, np.diff(levels), strict=True):
+        visit = Visit(start.label, start.source, start.seconds, float(end), float(peak), float(growth))
+        visits.setdefault(start.name, []).append(visit)
+    return tuple(Phase(name if len(own) > 1 else own[0].label, tuple(own)) for name, own in visits.items())
+
+
+def _starts(marks: tuple[Mark, ...], stretches: list[Stretch], last: float) -> list[_Start]:
+    """Marks lead. Stacks name the time before the first, and divide a mark that covers several phases."""
+    first = marks[0].time_s if marks else np.inf
+    starts = [
+        _Start(each.start, each.name, each.name, "stack")
+        for each in stretches
+        if each.start < min(first, last)
+    ]
+    ends = [each.end for each in stretches]
+    inside = []
+    for mark, end in zip(marks, [*(mark.time_s for mark in marks[1:]), last], strict=False):
+        near = stretches[bisect_right(ends, mark.time_s) : bisect_right(ends, end) + 1]
+        inside.append([each for each in near if _is_within(each, mark.time_s, end)])
+    names = [_COUNTER.sub("", mark.text) or "mark" for mark in marks]
+    divided = {name for name, own in zip(names, inside, strict=True) if len({each.name for each in own}) > 1}
+    for mark, name, own in zip(marks, names, inside, strict=True):
+        if name not in divided or not own:
+            starts.append(_Start(mark.time_s, name, mark.text, "mark"))
+            continue
+        for each in own:
+            seconds = mark.time_s if each is own[0] else each.start
+            starts.append(_Start(seconds, f"{name} > {each.name}", f"{mark.text} > {each.name}", "mark"))
+    return starts
+
+
+def _is_within(stretch: Stretch, start: float, end: float) -> bool:
+    overlap = min(stretch.end, end) - max(stretch.start, start)
+    return overlap >= max(_LEAST_OVERLAP_SECONDS, min(stretch.end - stretch.start, end - start) / 2)
+
+
+def _levels(times: Floats, held: Floats, edges: Floats, end_seconds: float | None) -> Floats:
+    """What is held as one phase hands over to the next.
+
+    It is the lower of the readings on either side, since a phase frees at its end and allocates at its start.
+    """
+    after = np.searchsorted(times, edges)
+    levels: Floats = np.minimum(held[np.clip(after - 1, 0, None)], held[np.clip(after, None, len(held) - 1)])
+    ended = min(edges[-1], end_seconds or edges[-1])
+    at_end = held[max(0, int(np.searchsorted(times, ended, side="right")) - 1)]
+    levels[-1] = at_end if ended > edges[-2] else levels[-2]
+    return levels
+
+
+def _peaks(times: Floats, held: Floats, highest: Floats, edges: Floats) -> Floats:
+    """A row's highest value lies somewhere since the row before, which may have been in another phase."""
+    visit = np.searchsorted(edges[:-1], times, side="right") - 1
+    earlier = np.append(visit[0], visit[:-1])
+    peaks = np.full(len(edges) - 1, np.nan)
+    np.fmax.at(peaks, visit[visit >= 0], np.where(visit == earlier, highest, held)[visit >= 0])
+    for row in np.flatnonzero((visit != earlier) & (highest > held)):
+        among = np.arange(max(0, earlier[row]), visit[row] + 1)
+        base = min(held[row - 1], held[row])
+        seen = np.nan_to_num(peaks[among], nan=base)
+        overlaps = np.minimum(edges[among + 1], times[row]) - np.maximum(edges[among], times[row - 1])
+        plain = seen.max() - base > _TOWARDS_SPIKE * (highest[row] - base)
+        owner = among[np.argmax(seen if plain else overlaps)]
+        peaks[owner] = np.fmax(peaks[owner], highest[row])
+    return peaks

@@ -1,0 +1,78 @@
+"""A job's phases in words."""
+
+from collections.abc import Sequence
+
+from jobmem_analysis.model.diagnosis import NodeDiagnosis
+from jobmem_analysis.model.phases import Phase, Visit
+from jobmem_exporter.base.units import MIB, duration, size
+
+_MOST_PHASES, _MOST_IN_A_LINE = 6, 4
+# A change of less than this share of the peak, or than a MiB, is no growth to speak of.
+_LEAST_SHARE = 0.005
+# Phases that nobody marked are worth a line in a healthy job's report if their peaks differ by this factor.
+_TELLING_FACTOR = 1.25
+_LONG_SHARE = 0.1
+
+
+def named(visit: Visit) -> str:
+    """To follow "in" or "since". A mark is quoted, as its words are the user's."""
+    return f'"{visit.label}"' if visit.source == "mark" else visit.label
+
+
+def phase_lines(node: NodeDiagnosis) -> list[str]:
+    """One line for a healthy job, and otherwise one for each phase."""
+    phases = node.phases
+    if len(phases) < 2:
+        return []
+    top = max(phase.peak_bytes for phase in phases)
+    if node.severity or node.verdict == "leak":
+        shown = foremost(phases, _MOST_PHASES)
+        more = (
+            [f"and {len(phases) - len(shown):,} more; --json lists all"] if len(phases) > len(shown) else []
+        )
+        return [*(_line(phase, top) for phase in shown), *more]
+    seconds = sum(phase.seconds for phase in phases)
+    lowest = min((phase.peak_bytes for phase in phases if phase.seconds >= _LONG_SHARE * seconds), default=0)
+    if not node.track.marks and top < _TELLING_FACTOR * lowest:
+        return []
+    parts = []
+    for phase in foremost(phases, _MOST_IN_A_LINE):
+        details = ", ".join(filter(None, [which_visit(phase), growth_text(phase.growth_bytes, top, "net ")]))
+        parts.append(f"{phase.name} {size(phase.peak_bytes)}" + (f" ({details})" if details else ""))
+    return ["peaks: " + "; ".join(parts)]
+
+
+def foremost(phases: Sequence[Phase], count: int) -> list[Phase]:
+    """The highest, the one that grew most, and the longest; in their own order."""
+    first = [
+        max(phases, key=lambda phase: phase.peak_bytes),
+        max(phases, key=lambda phase: phase.growth_bytes),
+    ]
+    ranked = [phase.name for phase in (*first, *sorted(phases, key=lambda phase: -phase.seconds))]
+    chosen = set(list(dict.fromkeys(ranked))[:count])
+    return [phase for phase in phases if phase.name in chosen]
+
+
+def growth_text(growth_bytes: float, top_bytes: float, prefix: str = "") -> str:
+    if abs(growth_bytes) < max(MIB, _LEAST_SHARE * top_bytes):
+        return ""
+    return f"{prefix}{'+' if growth_bytes > 0 else '-'}{size(abs(growth_bytes))}"
+
+
+def which_visit(phase: Phase) -> str:
+    """Where the peak was, if one visit stands out."""
+    peaks = sorted(visit.peak_bytes for visit in phase.visits)
+    if len(peaks) < 2 or peaks[-1] < _TELLING_FACTOR * peaks[-2]:
+        return ""
+    if phase.highest.label != phase.name:
+        return f"in {named(phase.highest)}"
+    return f"time {phase.visits.index(phase.highest) + 1:,} of {len(peaks):,}"
+
+
+def _line(phase: Phase, top_bytes: float) -> str:
+    where, count = which_visit(phase), len(phase.visits)
+    peak = f"peak {size(phase.peak_bytes)}" + (f" ({where})" if where else "")
+    growth = growth_text(phase.growth_bytes, top_bytes, "net ") or "no net growth"
+    return f"{phase.name}: {peak}, {growth}, in {duration(phase.seconds)}" + (
+        f" ({count:,} times)" if count > 1 else ""
+    )

@@ -1,0 +1,65 @@
+"""Which program a report is about, and when and where it ran. Never its arguments or its environment."""
+
+import os
+from datetime import datetime
+
+from jobmem_analysis.model.diagnosis import Diagnosis
+from jobmem_analysis.model.inspection.stacks import Program
+
+_LANGUAGES = {"python": "Python", "java": "Java", "r": "R"}
+_MOST_HOSTS, _MOST_LIBRARIES = 4, 8
+
+
+def program_of(diagnosis: Diagnosis) -> Program | None:
+    """The main process's before a launcher's or a worker's, and of several the one that held most."""
+    track = diagnosis.worst.track
+    if not track.inspection or not track.inspection.programs:
+        return None
+    rows = track.processes
+    peaks = rows.groupby("pid")["anon_bytes"].max().dropna().to_dict()
+    latest = rows.drop_duplicates("process", keep="last")
+    workers = set(latest["pid"][latest["role"] == "worker"])
+    return max(
+        reversed(track.inspection.programs),  # A later description of a process knows more of its libraries.
+        key=lambda each: (each.pid not in workers, peaks.get(each.pid, 0), len(each.libraries)),
+    )
+
+
+def script_of(diagnosis: Diagnosis) -> str | None:
+    program = program_of(diagnosis)
+    return os.path.basename(program.script) if program and program.script else diagnosis.tasks[0].task.name
+
+
+def facts(diagnosis: Diagnosis) -> dict[str, str]:
+    """Those that are known, by their headings."""
+    task, program, script = diagnosis.tasks[0].task, program_of(diagnosis), script_of(diagnosis)
+    hosts = [node.track.node for node in diagnosis.tasks[0].nodes if node.track.node]
+    more = f" and {len(hosts) - _MOST_HOSTS:,} more" if len(hosts) > _MOST_HOSTS else ""
+    started = task.started_at and datetime.fromtimestamp(task.started_at).astimezone()
+    found = {
+        "Script": script,
+        "Job name": task.name if task.job_id and task.name != script else None,
+        "Started": f"{started:%Y-%m-%d %H:%M %Z}" if started else None,
+        "Host": ", ".join(hosts[:_MOST_HOSTS]) + more,
+        "Language": program
+        and program.language in _LANGUAGES
+        and _versioned(_LANGUAGES[program.language], program.version),
+        "Libraries": program and ", ".join(_versioned(*each) for each in program.libraries[:_MOST_LIBRARIES]),
+    }
+    return {heading: text for heading, text in found.items() if isinstance(text, str) and text}
+
+
+def job_lines(diagnosis: Diagnosis) -> list[str]:
+    """Nothing for a healthy job, whose text report stays short."""
+    known = facts(diagnosis)
+    if "Started" not in known or not (diagnosis.worst.severity or diagnosis.verdict == "leak"):
+        return []
+    where = f" on {known['Host']}" if "Host" in known else ""
+    ran = ", ".join(filter(None, [known.get("Script"), f"started {known['Started']}{where}"]))
+    return [
+        "; ".join(filter(None, [ran, ", ".join(filter(None, map(known.get, ("Language", "Libraries"))))]))
+    ]
+
+
+def _versioned(name: str, version: str | None) -> str:
+    return f"{name} {version}" if version else name
