@@ -7,6 +7,7 @@ from jobmem_analysis.model.growth import Growth, Jump, Verdict
 from jobmem_analysis.model.inspection.contents import Contents
 from jobmem_analysis.model.inspection.holders import HolderHistory, Progress, Site
 from jobmem_analysis.model.inspection.stacks import Stack
+from jobmem_analysis.model.phases import Phase
 from jobmem_analysis.model.request import Crowd, Request
 from jobmem_analysis.model.run import Ending, Run, Task, Track
 
@@ -203,6 +204,7 @@ class NodeDiagnosis:
     """Most important first."""
     out_of_memory: bool = False
     """The job died for want of memory on this node."""
+    phases: tuple[Phase, ...] = ()
 
     @property
     def jump(self) -> Jump | None:

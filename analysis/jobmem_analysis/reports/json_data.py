@@ -4,6 +4,7 @@ from dataclasses import asdict
 from typing import Any
 
 from jobmem_analysis.model.diagnosis import Diagnosis, Finding, Forecast, NodeDiagnosis, TaskDiagnosis
+from jobmem_analysis.reports.job_data import job_data
 from jobmem_analysis.reports.wording.statements import headline
 
 SCHEMA = 1
@@ -19,6 +20,7 @@ def as_data(diagnosis: Diagnosis) -> dict[str, Any]:
         "headline": headline(diagnosis),
         **_node(diagnosis.worst),
         "recommended_bytes": diagnosis.recommended_bytes,
+        **job_data(diagnosis),
         "tasks": list(map(_task, diagnosis.tasks)),
         "findings": list(map(_finding, diagnosis.findings)),
     }

@@ -19,7 +19,7 @@ def frame(text):
 
 
 def job(*stages, marks=(), pid=1, highest=()):
-    """Each stage is its seconds, the MiB held in it, and its stack. There is a reading at each half second."""
+    """Each stage is its seconds, the MiB held in it, and its stack."""
     sizes, stacks = [], []
     for seconds, mib, calls in stages:
         frames = tuple(map(frame, filter(None, calls.split(", "))))
@@ -109,11 +109,11 @@ def test_calls_that_take_turns_quickly_are_one_phase():
     [
         (
             "<module>, main, transformers/trainer.py:Trainer.train, transformers/trainer.py:training_step",
-            "<module>, main, transformers/trainer.py:Trainer.train, transformers/trainer.py:Trainer.evaluate, score",
+            "<module>, main, transformers/trainer.py:Trainer.train, transformers/trainer.py:Trainer.evaluate",
         ),
         (
             "<module>, lightning/trainer.py:Trainer.fit, lightning/fit_loop.py:run, Net.training_step",
-            "<module>, lightning/trainer.py:Trainer.fit, lightning/evaluation_loop.py:run, Net.validation_step",
+            "<module>, lightning/trainer.py:Trainer.fit, lightning/evaluation_loop.py:run",
         ),
     ],
     ids=["transformers", "lightning"],

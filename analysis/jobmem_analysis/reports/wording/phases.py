@@ -1,9 +1,11 @@
 """A job's phases in words."""
 
+import math
 from collections.abc import Sequence
 
+from jobmem_analysis.model.columns import kill_rows, values
 from jobmem_analysis.model.diagnosis import NodeDiagnosis
-from jobmem_analysis.model.phases import Phase, Visit
+from jobmem_analysis.model.phases import Phase, Visit, visit_at
 from jobmem_exporter.base.units import MIB, duration, size
 
 _MOST_PHASES, _MOST_IN_A_LINE = 6, 4
@@ -23,14 +25,14 @@ def phase_lines(node: NodeDiagnosis) -> list[str]:
     """One line for a healthy job, and otherwise one for each phase."""
     phases = node.phases
     if len(phases) < 2:
-        return []
+        return _death(node)
     top = max(phase.peak_bytes for phase in phases)
     if node.severity or node.verdict == "leak":
         shown = foremost(phases, _MOST_PHASES)
         more = (
             [f"and {len(phases) - len(shown):,} more; --json lists all"] if len(phases) > len(shown) else []
         )
-        return [*(_line(phase, top) for phase in shown), *more]
+        return [*_death(node), *(_line(phase, top) for phase in shown), *more]
     seconds = sum(phase.seconds for phase in phases)
     lowest = min((phase.peak_bytes for phase in phases if phase.seconds >= _LONG_SHARE * seconds), default=0)
     if not node.track.marks and top < _TELLING_FACTOR * lowest:
@@ -67,6 +69,20 @@ def which_visit(phase: Phase) -> str:
     if phase.highest.label != phase.name:
         return f"in {named(phase.highest)}"
     return f"time {phase.visits.index(phase.highest) + 1:,} of {len(peaks):,}"
+
+
+def _death(node: NodeDiagnosis) -> list[str]:
+    times, kills = values(node.track.job, "time_s"), kill_rows(node.track)
+    if not node.out_of_memory or not len(times):
+        return []
+    # The last row may be older than the last mark.
+    seconds = float(times[kills[0]]) if kills and kills[0] < len(times) - 1 else math.inf
+    visit = visit_at(node.phases, seconds)
+    return (
+        [f"it ran out of memory in {named(visit)}, which began {duration(visit.start_seconds)} in"]
+        if visit
+        else []
+    )
 
 
 def _line(phase: Phase, top_bytes: float) -> str:

@@ -12,6 +12,8 @@ from jobmem_analysis.reports.wording.growth import growth_lines, where_lines
 from jobmem_analysis.reports.wording.headline import headline as headline
 from jobmem_analysis.reports.wording.headline import opening
 from jobmem_analysis.reports.wording.memory import memory_lines
+from jobmem_analysis.reports.wording.phases import phase_lines
+from jobmem_analysis.reports.wording.provenance import job_lines
 from jobmem_exporter.base.endings import PHRASES
 from jobmem_exporter.base.units import MIB, duration, size
 
@@ -62,10 +64,12 @@ def _statements(diagnosis: Diagnosis) -> Iterator[tuple[str, list[str]]]:
     yield "Or", _loading(task, node)
     yield "Ending", _ending(task, node)
     yield ("Not it", _ruled_out(node)) if node.verdict == "leak" else ("Cache", _cache(node))
+    yield "Phases", phase_lines(node)
     yield "Memory", memory_lines(diagnosis)
     yield "Try", try_lines(node)
     yield "Guide", guide_lines(node)
     yield "Note", list(dict.fromkeys(note for each in diagnosis.tasks[0].nodes for note in each.notes))
+    yield "Job", job_lines(diagnosis)
 
 
 def _latest(diagnosis: Diagnosis) -> list[str]:
