@@ -2,110 +2,95 @@
 
 import json
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import webencodings
 
 from jobmem_analysis.model.run import Run
-from jobmem_analysis.readers.logs import mprof
+from jobmem_analysis.readers.logs import mprof, transcripts
 from jobmem_analysis.readers.logs.options import Options
 from jobmem_analysis.readers.logs.table import frame_table, text_table
 from jobmem_analysis.readers.logs.tasks import table_tasks
-from jobmem_exporter.base.errors import InputError, NotFoundError
+from jobmem_exporter.base.errors import InputError
 from jobmem_exporter.base.units import MIB, size
 
 # A week of psrecord or prmon at one sample a second fits.
 MAX_FILE_BYTES = 128 * MIB
-_JSON = re.compile(r'\s*(\[\s*)?\{\s*"')
+_TERMINAL_CODE = re.compile(r"\x1b\[[\d;]*[A-Za-z]")
+_JSON = re.compile(r'(?:(?:#|//|```).*\n)*\s*(\[\s*)?\{\s*"')
 
 
-def read_log(
-    path: Path,
-    *,
-    column: str | None = None,
-    time_column: str | None = None,
-    unit: str | None = None,
-    time_unit: str | None = None,
-    date_order: str | None = None,
-    interval: str | None = None,
-) -> Run:
-    options = Options(column, time_column, unit, time_unit, date_order, interval)
-    text = _read_text(path)
+def read_log(path: Path, **given: Any) -> Run:
+    options = Options(**given)
     try:
+        text = _read_text(path)
         if _JSON.match(text):
-            options.refuse_all("a Prometheus response")
-            return _read_matrix(text, path.name)
+            return _read_json(text, options, path.name)
         if mprof.recognise(text):
             options.refuse_all("an mprof log")
             return Run(mprof.read_tasks(text), title=path.name)
-        return Run(table_tasks(text_table(text), options), title=path.name)
+        return Run(table_tasks(transcripts.read(text, options) or text_table(text), options), title=path.name)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
 
 
-def read_frame(
-    data: "pd.DataFrame | pd.Series[Any]",
-    *,
-    column: str | None = None,
-    time_column: str | None = None,
-    unit: str | None = None,
-    time_unit: str | None = None,
-    date_order: str | None = None,
-    interval: str | None = None,
-) -> Run:
-    options = Options(column, time_column, unit, time_unit, date_order, interval, in_python=True)
-    return Run(table_tasks(frame_table(data), options), title=type(data).__name__)
+def read_frame(data: "pd.DataFrame | pd.Series[Any]", **given: Any) -> Run:
+    return Run(table_tasks(frame_table(data), Options(**given, in_python=True)), title=type(data).__name__)
 
 
 def _read_text(path: Path) -> str:
-    too_large = InputError(
-        f"{path} is larger than {size(MAX_FILE_BYTES)}, the most that jobmem reads. "
-        "Keep the header and every tenth line:  awk 'NR % 10 == 1' FILE > shorter.csv"
-    )
-    try:
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise too_large
-        with path.open(encoding="utf-8-sig", errors="replace") as file:
-            text = file.read(MAX_FILE_BYTES + 1)
-    except FileNotFoundError:
-        raise NotFoundError(f"There is no file {path}.") from None
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-    if len(text) > MAX_FILE_BYTES:
-        raise too_large
+    with path.open("rb") as file:  # A pipe has no size.
+        if (
+            path.stat().st_size > MAX_FILE_BYTES
+            or len(data := file.read(MAX_FILE_BYTES + 1)) > MAX_FILE_BYTES
+        ):
+            raise InputError(
+                f"It is larger than {size(MAX_FILE_BYTES)}, the most that jobmem reads. "
+                "Keep the header and every tenth line:  awk 'NR % 10 == 1' FILE > shorter.csv"
+            )
+    text: str = webencodings.decode(data, "utf-8")[0]
     if "\0" in text[:1024]:
-        raise InputError(
-            f"{path} is binary or UTF-16, not a text log. Unpack it if it is compressed, "
-            "or save it as CSV in UTF-8."
-        )
+        raise InputError("It is binary, not a text log. Unpack it, or save it as CSV in UTF-8.")
     # A node that crashes can leave zeros where the last lines should be.
-    text = text.rstrip("\0")
+    text = text.rstrip("\0").replace("\r\n", "\n").replace("\r", "\n").replace("\xa0", " ")
+    text = _TERMINAL_CODE.sub("", text)
     if not text or text.isspace():
-        raise InputError(f"{path} is empty. Check that the tool that wrote it ran, and record again.")
+        raise InputError("It is empty. Check that the tool that wrote it ran, and record again.")
     return text
 
 
-def _read_matrix(text: str, title: str) -> Run:
+def _read_json(text: str, options: Options, title: str) -> Run:
     from jobmem_analysis.readers.prometheus.matrix import run_from_matrix
 
-    try:
-        document = json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise InputError(
-            f"This is not one whole JSON document ({error}). Save the Prometheus response again; "
-            "other logs must be tables."
-        ) from None
-    match document:
-        case {"status": "error"}:
-            raise InputError(f"Prometheus refused this query: {document.get('error')}")
+    match _documents([text]) or _documents(text.split("\n")):
+        case []:
+            raise InputError("This is not one whole JSON document, nor one on each line. Save it again.")
+        case [{"status": "error"} as refusal]:
+            raise InputError(f"Prometheus refused this query: {refusal.get('error')}")
         case (
-            {"data": {"resultType": "matrix", "result": list(result)}}
-            | {"resultType": "matrix", "result": list(result)}
-            | ([{"values": _}, *_] as result)
+            [{"data": {"resultType": "matrix", "result": list(result)}}]
+            | [{"resultType": "matrix", "result": list(result)}]
+            | [[{"values": _}, *_] as result]
         ):
+            options.refuse_all("a Prometheus response")
             return run_from_matrix(result, title)
-    raise InputError(
-        "The only JSON that jobmem reads as a log is a Prometheus matrix. Save the response of "
-        "/api/v1/query_range, or export the data as CSV."
-    )
+        case [dict()]:
+            raise InputError(
+                "One JSON object is no log. From Prometheus, save /api/v1/query_range's response."
+            )
+        case [list(records)] | records:
+            frame = pd.json_normalize([record for record in records if isinstance(record, dict)])
+    return Run(table_tasks(frame_table(frame), options), title=title)
+
+
+def _documents(texts: list[str]) -> list[Any]:
+    found = []
+    for text in texts:
+        with suppress(ValueError, RecursionError):  # A kill cuts the last line short.
+            found.append(json.loads(text))
+    return found

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 
 import pandas as pd
 
@@ -13,6 +14,8 @@ from jobmem_analysis.readers.logs.units import BYTES, SECONDS
 from jobmem_exporter.base.errors import InputError
 
 KINDS = ("anon_bytes", "shmem_bytes", "kernel_bytes", "swap_bytes")
+# More columns than this are not each judged as a job.
+_MOST_SERIES = 200
 
 
 def _set(words: str) -> frozenset[str]:
@@ -21,15 +24,16 @@ def _set(words: str) -> frozenset[str]:
 
 _TIME = _set("time timestamp datetime date ts t elapsed uptime runtime walltime wall unix since stamp utc")
 _OTHER_TIMES = _set("cpu user sys system step batch iter iteration data load gc start end per")
-_MEMORY = _set("mem memory ram rss pss uss resident vmrss maxrss heap working held anon footprint")
+_MEMORY = _set("mem memory ram rss pss uss resident maxrss heap working held anon footprint")
 _GPU = _set("gpu gpus vram cuda fb gpufbmem")
 _NOT_IN_USE = _set(
-    "virtual virt vms vsz vsize vmem vmsize swap free avail available limit request requested requests "
+    "virtual virt vms vsz vsize vmem swap free avail available limit request requested requests "
     "cache cached buffers read write written rx tx sent recv disk net network io util utilization "
-    "percent pct % temperature temp power clocks clock faults shm"
+    "percent pct % temperature temp power clocks clock faults shm freq"
 )
 # Such a column is the measurement only if the table has nothing better.
 _SUMMARIES = _set("total peak max min hwm reserved shared delta diff increment")
+_RUN_TOGETHER = re.compile(r"\bvm(?=rss|size|data|hwm|peak|swap)|memory(?=alloc|us)|allocated(?=bytes)", re.I)
 _KIND_NAMES = {"anonymous": "anon", "shared": "shmem", "swapped_out": "swap", "page_cache": "cache"}
 _COUNTS = {
     "nproc": "processes",
@@ -40,10 +44,14 @@ _COUNTS = {
 }
 
 
+@lru_cache(4096)
 def words(name: str) -> list[str]:
     """`maxRSS [MiB]` gives max, rss, mib. A Prometheus series' labels are no part of its name."""
     name = re.sub(r"\{.*\}", " ", name[:200])
-    name = re.sub(r"[KMGT]iB|kB", lambda unit: f" {unit[0].lower()} ", name)
+    name = re.sub(
+        r"[KMGT]iB|kB|\b[KMGT] (?:I )?B\b", lambda unit: f" {unit[0].replace(' ', '').lower()} ", name
+    )
+    name = _RUN_TOGETHER.sub(r"\g<0> ", name)
     return re.findall(r"[^\W\d_]+|%", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
 
 
@@ -80,11 +88,11 @@ def chosen(table: Table, options: Options, option: str) -> str:
 
 
 def time_columns(table: Table, options: Options) -> list[str]:
-    """One column, or one of dates and one of clock times."""
+    """One column, or one of dates and one of clock times. None if the rows are `interval` apart."""
     if options.time_column is not None:
         return [chosen(table, options, "time_column")]
-    filled = [name for name in table.cells.columns if sample(table.cells[name])]
-    dated = [name for name in filled if _holds_dates(table, name)]
+    filled = [name for name in table.cells.columns if not _names_time(name) or sample(table.cells[name])]
+    dated = [name for name in filled[:_MOST_SERIES] if _holds_dates(table, name)]
     named = [name for name in filled if _names_time(name)]
     if (day := find(table, "date")) in dated and (clock := find(table, "time")) in dated:
         return [day, clock] if ":" not in sample(table.cells[day])[0] else [day]
@@ -94,7 +102,7 @@ def time_columns(table: Table, options: Options) -> list[str]:
         [name for name in named if name in dated],
         named,
         dated,
-        [name for name in filled if name == "index" and not table.separator],
+        [name for name in filled if name == "index" and not table.separator and not options.interval],
     ):
         if len(candidates) == 1:
             return candidates
@@ -102,9 +110,12 @@ def time_columns(table: Table, options: Options) -> list[str]:
         first = pd.to_numeric(table.cells[filled[0]], errors="coerce").max()
         if first > 1e9:  # seconds since 1970, not a training epoch
             return filled[:1]
+    if not named and (options.interval or (table.binary_units and "sample" in filled)):
+        return []
     raise InputError(
         f"{'Several columns' if len(named) > 1 else 'No column'} could be the time. Choose one of "
-        f"{listed(named or table.cells.columns)} with {options.spell('time_column', 'NAME')}."
+        f"{listed(named or table.cells.columns)} with {options.spell('time_column', 'NAME')}, "
+        f"or say how far apart the rows are, as in {options.spell('interval', '10')}."
     )
 
 
@@ -112,7 +123,7 @@ def _names_time(name: str) -> bool:
     own = set(words(name))
     if own & (_OTHER_TIMES | _MEMORY):
         return False
-    return bool(own & _TIME) or (bool(own) and own <= {*SECONDS, "epoch"} and own != {"epoch"})
+    return bool(own & _TIME) or (bool(own) and own <= {*SECONDS, "epoch"} and own not in ({"epoch"}, {"us"}))
 
 
 def _holds_dates(table: Table, name: str) -> bool:
@@ -143,12 +154,16 @@ def _own_field(name: str) -> str | None:
     return field if field in JOB_COLUMNS and stem != "gpu" else None
 
 
-def measured_columns(table: Table, options: Options, taken: list[str]) -> dict[str, str]:
-    """For each of `Run.job`'s columns that the table has, the table's name for it. The main one is first."""
+def measured_columns(table: Table, options: Options, taken: list[str]) -> tuple[dict[str, str], list[str]]:
+    """For each of `Run.job`'s columns that the table has, the table's name for it; the main one is first.
+
+    Then, if there is a column for each job or each GPU, all of those.
+    """
+    first = table.cells.iloc[:: len(table.cells) // 1000 + 1].to_numpy(dtype=object)
     numeric = [
         name
-        for name in table.cells.columns
-        if name not in taken and any(split_unit(cell)[0] for cell in sample(table.cells[name]))
+        for name, cells in zip(table.cells.columns, first.T, strict=True)
+        if name not in taken and any(split_unit(cell)[0] for cell in cells)
     ]
     own = {
         field: name
@@ -159,33 +174,58 @@ def measured_columns(table: Table, options: Options, taken: list[str]) -> dict[s
     limit = {field: name for field, name in own.items() if field == "limit_bytes"}
     if options.column is not None:
         name = chosen(table, options, "column")
-        return {"gpu_bytes": name} if _is_gpu(table, name) else {"held_bytes": name} | limit
+        return {"gpu_bytes": name} if _is_gpu(table, name) else {"held_bytes": name} | limit, []
     if "held_bytes" in own:
-        return {"held_bytes": own["held_bytes"]} | own
-    in_use = [name for name in numeric if not _NOT_IN_USE & set(words(name))]
-    sizes = [name for name in in_use if _MEMORY & set(words(name)) or has_sizes(table, name)]
+        return {"held_bytes": own["held_bytes"]} | own, []
+    in_use = [
+        name for name in numeric if not _NOT_IN_USE & set(words(name)) and words(name)[:2] != ["vm", "size"]
+    ]
+    few = len(in_use) <= _MOST_SERIES
+    sizes = [name for name in in_use if _MEMORY & set(words(name)) or (few and has_sizes(table, name))]
     gpu = _best([name for name in sizes if _is_gpu(table, name)])
     host = _best(
         [name for name in sizes if not _is_gpu(table, name) and words(name)[:2] != ["memory", "total"]]
     )
     if "anon_bytes" in own and set(host) <= set(own.values()):
-        return {"anon_bytes": own["anon_bytes"]} | own
-    if not sizes and len(in_use) == 1 and "cpu" not in words(in_use[0]):
+        return {"anon_bytes": own["anon_bytes"]} | own, []
+    if not sizes and (len(in_use) == 1 or options.unit) and not any("cpu" in words(name) for name in in_use):
         host = in_use
-    if len(host or gpu) != 1:
+    several = next((names for names in (host, gpu) if len(names) > 1 and few and _alike(names)), [])
+    if len(host or gpu) != 1 and several is not (host or gpu):
         problem = "Several columns could be" if host or gpu else "No column looks like"
+        each = (
+            ""
+            if sizes or not few
+            else f" If each is a job's, give their unit, as in {options.spell('unit', 'MiB')}."
+        )
         raise InputError(
-            f"{problem} the memory in use. Choose one of {listed(host or gpu or table.cells.columns)} "
-            f"with {options.spell('column', 'NAME')}."
+            f"{problem} the memory in use. Choose one of "
+            f"{listed(host or gpu or in_use or table.cells.columns)} "
+            f"with {options.spell('column', 'NAME')}.{each}"
         )
     main = {"held_bytes": host[0]} | limit if host else {}
     counts = {field: name for field, name in own.items() if field in _COUNTS.values()}
-    return main | ({"gpu_bytes": gpu[0]} if len(gpu) == 1 else {}) | counts
+    return main | ({"gpu_bytes": gpu[0]} if len(gpu) == 1 or several is gpu else {}) | counts, several
+
+
+def _alike(names: list[str]) -> bool:
+    """Whether they name the same measure of several things, or only the things."""
+    measures = {tuple(words(name.rpartition(" - ")[2])) for name in names}
+    if len(measures) == 1:
+        return not names[0].startswith("column ")
+    return not any(
+        {*_MEMORY, *_GPU, *BYTES, "used"} & {word for word in each if len(word) > 1} for each in measures
+    )
 
 
 def _best(names: list[str]) -> list[str]:
     names = [name for name in names if not _SUMMARIES & set(words(name))] or names
-    if all({"rss", "pss", "uss"} & set(words(name)) for name in names):
-        # Of the three, only proportional set size adds up across processes.
-        return [name for name in names if "pss" in words(name)] or names
+    # W&B leaves the unit off its percentages.
+    if all(re.search(r"system[./]", name) for name in names):
+        names = [name for name in names if named_unit(name, BYTES)]
+        names = [name for name in names if "process" in words(name)] or names
+    # Proportional set size adds up across processes, and /proc's other sizes are not all in memory.
+    if all({"rss", "pss", "uss", "vm"} & set(words(name)) for name in names):
+        for best in ("pss", "rss"):
+            names = [name for name in names if best in words(name)] or names
     return names

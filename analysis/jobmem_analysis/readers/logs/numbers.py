@@ -25,20 +25,23 @@ _OTHER_MARK = {".": ",", ",": "."}
 @dataclass(frozen=True, eq=False)
 class Quantities:
     numbers: "pd.Series[float]"
-    units: "pd.Series[Any]"
-    """In lower case, and empty where a cell has none."""
+    units: "pd.Series[Any] | None"
+    """In lower case, and empty where a cell has none. `None` if no cell has."""
 
     @property
     def bare(self) -> "pd.Series[float]":
-        return self.numbers[self.units == ""].dropna()
+        return (self.numbers if self.units is None else self.numbers[self.units == ""]).dropna()
 
     def scaled(self, factors: Mapping[str, float]) -> "pd.Series[float]":
-        return self.numbers * self.units.map(dict(factors)).astype(float)
+        return self.numbers * (
+            factors[""] if self.units is None else self.units.map(dict(factors)).astype(float)
+        )
 
 
 def sample(cells: "pd.Series[Any]") -> list[str]:
-    filled = cells[cells.notna() & (cells != "")] if cells.dtype == object else cells.dropna()
-    return [str(cell).strip() for cell in filled.iloc[:: len(filled) // SAMPLE_CELLS + 1]]
+    some = cells.iloc[:: len(cells) // (100 * SAMPLE_CELLS) + 1].to_numpy()
+    filled = some[pd.notna(some)]
+    return [text for cell in filled[:: len(filled) // SAMPLE_CELLS + 1] if (text := str(cell).strip())]
 
 
 def split_unit(cell: object) -> tuple[str, str]:
@@ -48,12 +51,10 @@ def split_unit(cell: object) -> tuple[str, str]:
     return (match[1], match[2]) if match else ("", "")
 
 
-def quantities(table: Table, name: str) -> Quantities:
-    cells = table.cells[name]
-    mark = "." if pd.api.types.is_numeric_dtype(cells) else _decimal_mark(table, name)
+def quantities(cells: "pd.Series[Any]", mark: str) -> Quantities:
     if mark == ".":
         with suppress(ValueError, TypeError, OverflowError):
-            return Quantities(cells.astype(float), pd.Series("", index=cells.index, dtype=object))
+            return Quantities(cells.astype(float), None)
     codes, distinct = pd.factorize(cells.astype(str), use_na_sentinel=False)
     parts = [split_unit(cell) for cell in distinct]
     numbers = np.array([_number(digits, mark) for digits, _ in parts], dtype=float)
@@ -84,10 +85,10 @@ def _proven_mark(digits: str) -> str | None:
     return _OTHER_MARK[marks[0]] if len(marks) > 1 else None
 
 
-def _decimal_mark(table: Table, name: str) -> str:
+def decimal_mark(table: Table, name: str) -> str:
     own = [split_unit(cell)[0] for cell in sample(table.cells[name])]
     doubtful = next((digits for digits in own if "," in digits or "." in digits), None)
-    if doubtful is None:
+    if doubtful is None or pd.api.types.is_numeric_dtype(table.cells[name]):
         return "."
     for column in (name, *table.cells.columns):
         proven = [_proven_mark(split_unit(cell)[0]) for cell in sample(table.cells[column])]

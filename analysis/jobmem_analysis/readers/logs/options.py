@@ -1,9 +1,11 @@
 """What the user says about a table that does not explain itself."""
 
+import re
 from dataclasses import dataclass
 
 from jobmem_analysis.readers.logs.units import BYTES, SECONDS
 from jobmem_exporter.base.errors import InputError
+from jobmem_exporter.base.units import parse_duration
 
 
 @dataclass(frozen=True)
@@ -26,11 +28,20 @@ class Options:
             if value is not None and str(value).lower() not in known:
                 raise InputError(f"{self.spell(name, value)} is not known. Use {examples}.")
 
+    @property
+    def interval_seconds(self) -> float:
+        if self.interval is None:
+            raise InputError(
+                f"It has no times. Say how far apart its samples are, as in {self.spell('interval', '10')}."
+            )
+        plain = re.fullmatch(r"(?=.*[1-9])\d{0,7}\.?\d+", str(self.interval), re.ASCII)
+        return float(self.interval) if plain else parse_duration(str(self.interval), "--interval")
+
     def spell(self, name: str, value: str) -> str:
         """An option as this user would type it."""
         if self.in_python:
             return f"{name}={value!r}"
-        return f"--{name.replace('_', '-')} {value if value.isidentifier() else repr(value)}"
+        return f"--{name.replace('_', '-')} {value if value.isalnum() else repr(value)}"
 
     def refuse_all(self, source: str) -> None:
         for name, value in vars(self).items():

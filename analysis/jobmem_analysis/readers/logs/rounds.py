@@ -1,7 +1,5 @@
 """Rows for several processes or GPUs, gathered into one sample of them all."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 
@@ -9,18 +7,23 @@ import pandas as pd
 BURST_SECONDS = 0.1
 
 
-def round_times(seconds: "pd.Series[float]", members: "pd.Series[Any]") -> "pd.Series[float]":
-    """When each row's round began. A pause, or a member seen twice, starts a round."""
-    pause = seconds.groupby(members).diff().dropna().median() / 2
-    starts, seen = [], set[object]()
-    start = previous = seconds.iloc[0]
-    for time, member in zip(seconds.tolist(), members.tolist(), strict=True):
-        if member in seen or time - previous > pause:
-            start, seen = time, set()
-        seen.add(member)
-        starts.append(start)
+def by_round(rows: pd.DataFrame, member: str, size: str) -> pd.DataFrame:
+    """Gives each row the time at which its round began. A pause, or a member seen twice, starts a round."""
+    key = rows[["time_s", member, size]].reset_index(drop=True)
+    rows = rows[(key != key.shift()).any(axis="columns").to_numpy()].reset_index(drop=True)
+    steps = rows["time_s"].groupby(rows[member]).diff()
+    pause = steps[steps > 0].median() / 2
+    rounds, seen, count, previous = [], set[object](), 0, rows["time_s"].iloc[0]
+    for time, one in zip(rows["time_s"].tolist(), rows[member].tolist(), strict=True):
+        if one in seen or time - previous > pause:
+            count, seen = count + 1, set()
+        seen.add(one)
+        rounds.append(count)
         previous = time
-    return pd.Series(starts, seconds.index)
+    # Of two rounds within one tick of a coarse clock, the larger counts.
+    each = rows.groupby(np.array(rounds)).agg(start=("time_s", "first"), total=(size, "sum"))
+    starts = each.sort_values("total", kind="stable").drop_duplicates("start", keep="last")["start"]
+    return rows.assign(time_s=starts.reindex(rounds).to_numpy()).dropna(subset="time_s")
 
 
 def places_in_burst(seconds: "pd.Series[float]") -> "pd.Series[int]":

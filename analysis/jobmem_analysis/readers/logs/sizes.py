@@ -3,7 +3,7 @@
 import pandas as pd
 
 from jobmem_analysis.readers.logs.columns import named_unit
-from jobmem_analysis.readers.logs.numbers import quantities
+from jobmem_analysis.readers.logs.numbers import Quantities
 from jobmem_analysis.readers.logs.options import Options
 from jobmem_analysis.readers.logs.table import Table
 from jobmem_analysis.readers.logs.units import BYTES, SI_AND_BINARY_BYTES
@@ -17,18 +17,18 @@ _MOST_PLAUSIBLE_BYTES = 2.0**60
 
 
 def read_sizes(
-    table: Table, name: str, options: Options, unit: str | None
+    cells: Quantities, table: Table, name: str, options: Options, unit: str | None
 ) -> tuple["pd.Series[float]", list[str]]:
     """NaN where a cell is not a size, and notes. `unit` overrules the header."""
-    cells = quantities(table, name)
-    in_cells = set(cells.units.unique()) - {""}
+    in_cells = set(() if cells.units is None else cells.units.unique()) - {""}
     stated = unit.lower() if unit else named_unit(name, BYTES)
-    factors, notes = dict(BYTES), []
-    if not unit and (stated in SI_AND_BINARY_BYTES or in_cells == {"kb"}):
-        stated = stated or "kb"
-        factors[stated] = SI_AND_BINARY_BYTES.get(stated, (0, BYTES[stated]))[1]
-        if stated[0] in "mgt":
-            letter = stated[0].upper()
+    factors, notes = BYTES | {"": float("nan")}, []
+    binary = {stated} | (in_cells if table.binary_units or in_cells == {"kb"} else set())
+    for spelling in [] if unit else sorted(SI_AND_BINARY_BYTES.keys() & binary):
+        factors[spelling] = SI_AND_BINARY_BYTES[spelling][1]
+        stated = stated or (spelling if len(in_cells) == 1 else None)
+        if spelling[0] in "mgt":
+            letter = spelling[0].upper()
             notes.append(
                 f"{letter}B in {name!r} is read as {letter}iB, as most tools mean it. "
                 f"For powers of 1000, pass {options.spell('unit', f'{letter}B')}."

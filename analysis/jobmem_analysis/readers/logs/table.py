@@ -1,9 +1,11 @@
-"""Finds the table in a text file: its separator, its header and its rows. Cells stay text."""
+"""Finds the table in a text file: its separator, its header and its rows. pandas reads the rows."""
 
 import csv
 import io
 import re
-from dataclasses import dataclass
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
@@ -35,9 +37,18 @@ class Table:
     separator: str | None = None
     """`None` if it was never a file."""
     notes: tuple[str, ...] = ()
+    body: str | None = None
+    """A file's rows. `cells` is then only a sample of them, as text, by which to choose the columns."""
+    first_line: int = 1
+    binary_units: bool = False
+    """Its cells say MB for MiB, as a script's messages do."""
 
     def place(self, row: Any) -> str:
         return f"line {row}" if self.separator else f"row {row}"
+
+    def in_full(self, kinds: Mapping[str, str | None]) -> "Table":
+        """Every row of these columns, each of the dtype given, or else of numbers if it can be."""
+        return self if self.body is None else _read_rows(self, self.body, kinds)
 
 
 def frame_table(data: "pd.DataFrame | pd.Series[Any]") -> Table:
@@ -55,31 +66,56 @@ def frame_table(data: "pd.DataFrame | pd.Series[Any]") -> Table:
     return Table(flat.iloc[:, kept].set_axis(_distinct([names[at] for at in kept]), axis="columns"))
 
 
+def head_of(text: str) -> list[str]:
+    return list(islice(io.StringIO(text[:4_000_000]), HEAD_LINES))
+
+
+def best_header(head: list[str]) -> tuple[int, int, list[str], str]:
+    """How many rows bear it out, where they start, its names, and the separator."""
+    found = ((*_find_header(head, separator), separator) for separator in SEPARATORS)
+    return max(found, key=lambda candidate: candidate[0])
+
+
 def text_table(text: str) -> Table:
-    head = list(islice(io.StringIO(text[:2_000_000]), HEAD_LINES))
-    found = [(*_find_header(head, separator), separator) for separator in SEPARATORS]
-    support, start, names, separator = max(found, key=lambda candidate: candidate[0])
+    head = head_of(text)
+    support, start, names, separator = best_header(head)
     if not support:
         raise InputError(_no_table(head))
     lines = text.count("\n")
-    if len(names) > MAX_COLUMNS or lines > MAX_LINES or len(names) * lines > MAX_CELLS:
+    if len(names) > MAX_COLUMNS or lines > MAX_LINES + start or len(names) * lines > MAX_CELLS:
         raise InputError(
             f"The table has more than {MAX_COLUMNS:,} columns, {MAX_LINES:,} lines or {MAX_CELLS:,} cells, "
             "the most that jobmem reads. Export fewer series, or a longer interval."
         )
-    return _read_rows(text[sum(map(len, head[:start])) :], start, _distinct(names), separator)
+    before, _, last = text[-100_000:].rpartition("\n")
+    previous = _split(before.rstrip().rpartition("\n")[2], separator)
+    cut = bool(last.strip()) and is_cut(_split(last, separator), previous)
+    body = text[sum(map(len, head[:start])) : len(text) - cut * len(last)]
+    rows, blank = [_split(line, separator) for line in _spread_lines(body)], [""] * len(names)
+    sample = pd.DataFrame(
+        [(row + blank)[: len(names)] for row in rows if len(row) > 1], None, _distinct(names), object
+    )
+    notes = ("The last line of the log seems cut short, so it is left out.",) * cut
+    return Table(sample, separator, notes, body, start + 1)
 
 
-def _reader(text: str, separator: str) -> Any:
-    if separator == " ":
-        text, separator = _SPACES.sub("\t", _COMMENT.sub("", text.replace("\xa0", " "))), "\t"
-    lines = (match[0] for match in re.finditer(r".*\n|.+", text))
-    return csv.reader(lines, delimiter=separator, skipinitialspace=True)
+def _spread_lines(body: str) -> list[str]:
+    """A few from each of a hundred places, as a column may be empty for much of the table."""
+    if len(body) < 100_000:
+        return body.split("\n")
+    starts = (body.find("\n", len(body) * place // 100) + 1 for place in range(100))
+    return [line for start in starts for line in body[start : body.find("\n", start + 1000)].split("\n")]
+
+
+def _tabbed(text: str) -> str:
+    return _SPACES.sub("\t", _COMMENT.sub("", text))
 
 
 def _split(line: str, separator: str) -> list[str]:
+    if separator == " ":
+        line, separator = _tabbed(line), "\t"
     try:
-        return [cell.strip() for cell in next(_reader(line, separator), [])]
+        return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
     except csv.Error:
         return []
 
@@ -130,40 +166,47 @@ def _no_table(head: list[str]) -> str:
 
 
 def _distinct(names: list[str]) -> list[str]:
-    return [
-        name if name and name not in names[:at] else f"{name} #{at + 1}".strip()
-        for at, name in enumerate(names)
-    ]
+    again = pd.Index(names).duplicated()
+    return [name if name and not again[at] else f"{name} #{at + 1}".strip() for at, name in enumerate(names)]
 
 
-def _read_rows(body: str, start: int, names: list[str], separator: str) -> Table:
-    notes = []
-    whole, _, last = body.rpartition("\n")
-    if last.strip() and is_cut(
-        _split(last, separator), _split(whole.rstrip().rpartition("\n")[2], separator)
+def _read_rows(table: Table, body: str, kinds: Mapping[str, str | None]) -> Table:
+    names, separator, notes = list(table.cells.columns), table.separator or ",", table.notes
+    if separator == " " and any(
+        _tabbed(line).count("\t") < len(line.split()) - 1 for line in _spread_lines(body)
     ):
-        body = whole
-        notes.append("The last line of the log seems cut short, so it is left out.")
-    width, reader = len(names), _reader(body, separator)
-    rows, lines, too_wide, line = [], [], [], start
+        body, separator = _tabbed(body), "\t"
+    places = {names.index(name): kind for name, kind in kinds.items()} | {len(names): "category"}
+    numbered = separator.join(map(str, range(len(names) + 1)))  # The last shows a row with too many cells.
     try:
-        for cells in reader:
-            first, line = line + 1, start + reader.line_num
-            if line - first > 2 and any(cell.count(separator) > 2 for cell in cells):
-                raise csv.Error("a quote is not closed")
-            if len(cells) > width and "".join(cells[width:]).strip():
-                too_wide.append(line)
-            elif len(cells) > 1:
-                rows.append(tuple(cells[:width]) + ("",) * (width - len(cells)))
-                lines.append(line)
-    except csv.Error as error:
-        raise InputError(f"Cannot read the rows near line {line}: {error}. Correct or remove it.") from None
-    if too_wide:
-        problem = f"Line {too_wide[0]} has more cells than the header"
-        if len(too_wide) > len(rows) / 10:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", pd.errors.DtypeWarning)
+            cells = pd.read_csv(
+                io.BytesIO(f"{numbered}\n{body}".encode()),
+                sep=r"\s+" if separator == " " else separator,
+                usecols=list(places),
+                dtype={place: kind for place, kind in places.items() if kind},
+                index_col=False,
+                skipinitialspace=True,
+                skip_blank_lines=False,
+            )
+        swallowed = len(cells) < body.count("\n") and re.findall(r'"[^"]*"', body)
+        if any(cell.count("\n") > 2 and cell.count(separator) > 2 for cell in swallowed or ()):
+            raise ValueError
+    except ValueError:
+        raise InputError("Cannot read the rows, as a quote is not closed. Correct or remove it.") from None
+    cells.index += table.first_line
+    too_wide = cells.pop(str(len(names))).notna()
+    if too_wide.any():
+        problem = f"Line {too_wide.idxmax()} has more cells than the header"
+        if too_wide.mean() > 0.1:
             raise InputError(f"{problem}. Name every column, and quote any number that holds the separator.")
-        notes.append(f"{problem}. Such lines are left out ({len(too_wide):,} in all).")
-    return Table(pd.DataFrame(rows, index=lines, columns=names, dtype=object), separator, tuple(notes))
+        cells, notes = (
+            cells[~too_wide],
+            (*notes, f"{problem}. Such lines are left out ({too_wide.sum():,} in all)."),
+        )
+    cells.columns = pd.Index([names[int(place)] for place in cells.columns])
+    return replace(table, cells=cells, notes=notes, body=None)
 
 
 def is_cut(last: list[str], before: list[str]) -> bool:

@@ -6,7 +6,7 @@ import pandas as pd
 
 from jobmem_analysis.model.run import JOB_COLUMNS, Task, Track
 from jobmem_analysis.readers.logs.options import Options
-from jobmem_analysis.readers.logs.rounds import places_in_burst, process_rows, round_times
+from jobmem_analysis.readers.logs.rounds import by_round, places_in_burst, process_rows
 from jobmem_analysis.readers.logs.samples import Samples, read_samples
 from jobmem_analysis.readers.logs.table import Table
 from jobmem_exporter.base.errors import InputError
@@ -64,9 +64,10 @@ def _task(labels: dict[str, str], rows: pd.DataFrame, samples: Samples) -> Task:
 def _track(node: str | None, rows: pd.DataFrame, samples: Samples) -> Track:
     notes, processes, gpus = samples.notes, None, None
     measured = [name for name in JOB_COLUMNS[1:] if name in rows]
-    job = rows.groupby("time_s")[measured].max()
+    distinct = (rows["time_s"].diff().iloc[1:] > 0).all()
+    job = rows.set_index("time_s")[measured] if distinct else rows.groupby("time_s")[measured].max()
     if "pid" in rows:
-        rows = _by_round(rows, "pid")
+        rows = by_round(rows, "pid", "held_bytes" if "held_bytes" in rows else "gpu_bytes")
         rows = rows.assign(
             **{key: pd.to_numeric(rows[key], errors="coerce") for key in {"pid", "rank"} & set(rows)}
         )
@@ -74,18 +75,12 @@ def _track(node: str | None, rows: pd.DataFrame, samples: Samples) -> Track:
         added = [name for name in ("held_bytes", "gpu_bytes") if name in rows]
         job = job if rows["pid"].nunique() == 1 else rows.groupby("time_s")[added].sum(min_count=1)
     elif "held_bytes" not in rows:
-        rows = _by_round(
-            rows if "uuid" in rows else rows.assign(uuid=places_in_burst(rows["time_s"]).astype(str)), "uuid"
-        )
+        rows = rows if "uuid" in rows else rows.assign(uuid=places_in_burst(rows["time_s"]).astype(str))
+        rows = by_round(rows, "uuid", "gpu_bytes")
         gpus, rounds = rows.rename(columns={"gpu_bytes": "used_bytes"}), rows.groupby("time_s")
         # A round that lacks a GPU would look like memory being freed.
         job = rounds[["gpu_bytes"]].sum()[rounds.size() >= rounds.size().median()]
         notes += (_WHOLE_GPUS,)
-    elif len(rows.drop_duplicates(["time_s", "held_bytes"])) > 1.5 * len(job):
+    elif not distinct and len(rows.drop_duplicates(["time_s", "held_bytes"])) > 1.5 * len(job):
         notes += ("Many rows share a time but differ in size. The largest of each is used, not their sum.",)
     return Track.of(job.reset_index(), processes, gpus, node, totals=samples.totals, notes=notes)
-
-
-def _by_round(rows: pd.DataFrame, member: str) -> pd.DataFrame:
-    rows = rows.drop_duplicates(["time_s", member])
-    return rows.assign(time_s=round_times(rows["time_s"], rows[member]))

@@ -10,7 +10,7 @@ import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
 from jobmem_analysis.readers.logs.columns import named_unit
-from jobmem_analysis.readers.logs.numbers import quantities, sample, split_unit
+from jobmem_analysis.readers.logs.numbers import Quantities, quantities, sample, split_unit
 from jobmem_analysis.readers.logs.options import Options
 from jobmem_analysis.readers.logs.table import Table
 from jobmem_analysis.readers.logs.units import SECONDS
@@ -28,6 +28,8 @@ _YEAR_LAST = re.compile(r"^(\d\d?)([-/.])(\d\d?)\2(\d{4}|\d\d)(?!\d),?")
 _CLOCK = re.compile(
     r"^(?:(\d{1,4})(?:-| days?,? ))?(\d{1,5}):(\d\d)(?::(\d\d(?:[.,]\d+)?))? ?([ap]m)?$", re.I
 )
+_ISO = re.compile(r"\d{4}-\d\d-\d\d[T ][\d:.+Z-]+")
+_SUMMER_ZONE = r" (?:[A-Z]{1,2}DT|[CEMW]EST|[BI]ST)\b"
 _ZONE = re.compile(r":\d\d.*(Z$|UTC|GMT|[-+]\d\d(:?\d\d)?$)")
 _ZONE_NAME = re.compile(r" (?![AP]M)[A-Z]{2,4}T\b| UTC\b")
 
@@ -41,7 +43,7 @@ class Times:
     notes: tuple[str, ...] = ()
 
 
-def read_times(table: Table, names: list[str], options: Options) -> Times:
+def read_times(table: Table, names: list[str], options: Options, mark: str) -> Times:
     cells = table.cells[names[0]]
     if pd.api.types.is_timedelta64_dtype(cells):
         return Times(cells.dt.total_seconds())
@@ -50,17 +52,36 @@ def read_times(table: Table, names: list[str], options: Options) -> Times:
     examples = sample(cells)
     numbers = sum(bool(split_unit(cell)[0]) and not _YEAR_LAST.match(cell) for cell in examples)
     if len(names) == 1 and numbers > len(examples) / 2:
-        return _counted(table, names[0], options)
+        return _counted(quantities(cells, mark), names[0], options)
+    if len(names) == 1 and all(map(_ISO.fullmatch, examples)):  # The usual spelling needs no preparing.
+        seconds = _since_1970(pd.to_datetime(cells, format="ISO8601", errors="coerce", utc=True))
+        if seconds.count() == cells.count():
+            return _unfolded(seconds, any(map(_ZONE.search, examples)))
     text = cells.astype(str).str.strip()
     if len(names) == 2:
         text = text + " " + table.cells[names[1]].astype(str).str.strip()
     elif sum(bool(_CLOCK.match(cell)) for cell in examples) > len(examples) / 2:
         return _clock(text, options)
-    return _dated(text.where(text.str.len() < 64, "").astype(object), options)
+    unix, summer_seconds = any(map(_ZONE.search, examples)), 0
+    if any(map(_ZONE_NAME.search, examples)):
+        summer_seconds = 3600 * text.str.contains(_SUMMER_ZONE, na=False)  # type: ignore[assignment]
+        text = text.str.replace(_ZONE_NAME, "", regex=True)
+    return _unfolded(
+        _dated(text.where(text.str.len() < 64, "").astype(object), options) - summer_seconds, unix
+    )
 
 
-def _counted(table: Table, name: str, options: Options) -> Times:
-    cells = quantities(table, name)
+def _unfolded(seconds: "pd.Series[float]", unix: bool) -> Times:
+    """Where summer time ends, a local clock goes through one hour of the night twice."""
+    steps = seconds.ffill().diff()
+    back = steps < 0
+    usual = not unix and back.sum() == 1 and 0 < steps[back].iloc[0] + 3600 <= 2 * steps[steps > 0].median()
+    return Times(
+        seconds + 3600 * back.cumsum() if usual and seconds[back].iloc[0] % DAY < 4 * 3600 else seconds, unix
+    )
+
+
+def _counted(cells: Quantities, name: str, options: Options) -> Times:
     bare = cells.bare[np.isfinite(cells.bare)]
     unit = options.time_unit.lower() if options.time_unit else named_unit(name, SECONDS)
     middle = bare.median() if len(bare) else 0
@@ -122,14 +143,11 @@ def _clock(text: "pd.Series[str]", options: Options) -> Times:
     return Times(seconds)
 
 
-def _dated(text: "pd.Series[Any]", options: Options) -> Times:
+def _dated(text: "pd.Series[Any]", options: Options) -> "pd.Series[float]":
     examples = sample(text)
-    unix = any(_ZONE.search(cell) for cell in examples)
-    if any(_ZONE_NAME.search(cell) for cell in examples):
-        text = text.str.replace(_ZONE_NAME, "", regex=True)
     written = [match for cell in examples if (match := _YEAR_LAST.match(cell))]
     if not written:
-        return Times(_parse(text), unix)
+        return _parse(text)
     order = options.date_order.lower() if options.date_order else "dmy" if written[0][2] == "." else None
     readings = {
         name: _parse(text.str.replace(_YEAR_LAST, f"{century}{pattern}", regex=True))
@@ -143,20 +161,23 @@ def _dated(text: "pd.Series[Any]", options: Options) -> Times:
             f"Some dates are impossible in the order {order}. Pass {options.spell('date_order', *possible)}."
         )
     if order or len(possible) == 1:
-        return Times(possible[order or next(iter(possible))], unix)
+        return possible[order or next(iter(possible))]
     shift = possible["dmy"] - possible["mdy"]
     if shift.max() - shift.min() > 1:
         raise InputError(
             f"In {written[0][0]}, either the day or the month could come first. "
             f"Pass {options.spell('date_order', 'dmy')} or {options.spell('date_order', 'mdy')}."
         )
-    return Times(possible["dmy"])  # Either way, the same time passes between rows.
+    return possible["dmy"]  # Either way, the same time passes between rows.
 
 
 def _parse(text: "pd.Series[Any]") -> "pd.Series[float]":
     """Dates with the year first, or with the month as a word."""
     if any("," in cell for cell in sample(text)):
         text = text.str.replace(r"(?<=:\d\d),(?=\d)", ".", regex=True)
+    text = text.str.replace("_", " ").str.replace(
+        r"^(\w{3} +\d\d?)(?= [\d:]+$)", r"\1 2000", regex=True
+    )  # syslog
     text = text[text.str.contains(r"\d{4}", na=False)].reindex(text.index)
     seconds = _since_1970(pd.to_datetime(text, format="ISO8601", errors="coerce", utc=True))
     for _ in range(3):

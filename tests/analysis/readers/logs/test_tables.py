@@ -19,6 +19,7 @@ CLEAN = "time_s,memory_mib\n0,950\n30,1200.5\n60,1300.25\n"
 SIZES = [950 * MIB, 1200.5 * MIB, 1300.25 * MIB]
 SAVED = {
     "clean": CLEAN,
+    "utf-16": CLEAN.encode("utf-16"),
     "crlf": CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
     "tabs": CLEAN.replace(",", "\t"),
@@ -61,6 +62,9 @@ TIMES = [
     ("30 Apr 2024 23:59:30", "1 May 2024 00:00:00", "1 May 2024 00:00:30"),
     ("31 May 2024 23:59:30", "1 Jun 2024 00:00:00", "1 Jun 2024 00:00:30"),
     ("Thu Feb 29 23:59:30 CET 2024", "Fri Mar  1 00:00:00 CET 2024", "Fri Mar  1 00:00:30 CET 2024"),
+    ("Sun Oct 25 02:59:30 CEST 2026", "Sun Oct 25 02:00:00 CET 2026", "Sun Oct 25 02:00:30 CET 2026"),
+    ("Sun Mar  8 01:59:30 EST 2026", "Sun Mar  8 03:00:00 EDT 2026", "Sun Mar  8 03:00:30 EDT 2026"),
+    ("2026-10-25 02:59:30", "2026-10-25 02:00:00", "2026-10-25 02:00:30"),
     ("23:59:30", "00:00:00", "00:00:30"),
     ("23:59:30", "1-00:00:00", "1-00:00:30"),
     ("59:30", "1:00:00", "1:00:30"),
@@ -119,6 +123,8 @@ def test_doubt_names_the_option_that_settles_it(tmp_path, text, option, answer):
         ("memory", "2 GB", None, 2e9),
         ("memory", "2 GB", "GiB", 2 * GIB),
         ("VmRSS", "2 kB", None, 2 * KIB),
+        ("VMRSS_KB", "2", None, 2 * KIB),
+        ("Vm Rss K B", "2", None, 2 * KIB),
         ("MaxRSS", "2G", None, 2 * GIB),
         ("usedMiB", "2", None, 2 * MIB),
         ("cpu_mem_mib", "2", None, 2 * MIB),
@@ -138,7 +144,6 @@ def test_units(tmp_path, header, cell, unit, expected):
         ("", "is empty"),
         (" \n\n", "is empty"),
         (gzip.compress(CLEAN.encode(), mtime=0), "binary"),
-        (CLEAN.encode("utf-16"), "save it as CSV in UTF-8"),
         ("time_s,memory_bytes\n", "no rows of numbers"),
         ("0,100\n1,200\n", "No header"),
         ("time_s,memory_bytes\n0,1,200\n1,1,300\n", "quote any number"),
@@ -151,7 +156,7 @@ def test_units(tmp_path, header, cell, unit, expected):
         ('{"data": {"resultType": "vector", "result": []}}', "query_range"),
         ('{"data": {"resultT', "not one whole JSON document"),
         ("CMDLINE python x.py\n", "no MEM lines"),
-        (CLEAN + "1,1\n" * 2_000_000, "2,000,000 lines"),
+        (CLEAN + "1,1\n" * 2_000_001, "2,000,000 lines"),
     ],
     ids=lambda value: str(value)[:20],
 )
@@ -186,6 +191,42 @@ def test_rows_for_each_process_are_added(tmp_path):
     run = read(tmp_path, "time_s,PID,command,rss_mib\n" + "".join(rows))
     assert list(run.job["held_bytes"] / MIB) == [60, 63, 66, 69, 72]
     assert list(run.processes["role"][:3]) == ["main", "worker", "worker"]
+
+
+def test_two_snapshots_in_one_second_are_not_mixed(tmp_path):
+    rows = ["0,1,40", *(f"{second},{pid},10" for second in range(3) for pid in (1, 2, 3, 4))]
+    assert (
+        list(read(tmp_path, "\n".join(["time_s,pid,pss_mib", *rows, ""])).job["held_bytes"] / MIB) == [40] * 3
+    )
+
+
+@pytest.mark.parametrize("names", ["web-1,web-2", "rank0_rss,rank1_rss", "a - proc.rssMB,b - proc.rssMB"])
+def test_a_column_for_each_job(tmp_path, names):
+    run = read(tmp_path, f"time_s,{names}\n0,1,\n10,2,7\n20,3,7\n", unit="MiB")
+    assert [(task.name, list(task.tracks[0].job["held_bytes"] / MIB)) for task in run.tasks] == list(
+        zip(names.split(","), [[1, 2, 3], [7, 7]], strict=True)
+    )
+
+
+def test_a_column_for_each_gpu(tmp_path):
+    run = read(tmp_path, "time_s,gpu0_mib,gpu1_mib\n0,1,5\n10,2,5\n")
+    assert (list(run.job["gpu_bytes"] / MIB), set(run.gpus["uuid"])) == ([6, 7], {"0", "1"})
+    job = read(tmp_path, "time_s,rss_mib,gpu0_mib,gpu1_mib\n0,9,1,5\n").job
+    assert list(job.loc[0, ["held_bytes", "gpu_bytes"]] / MIB) == [9, 6]
+
+
+def test_of_the_sizes_in_proc_status_the_resident_one_counts(tmp_path):
+    assert read(tmp_path, "time_s,VmSize_kB,VmRSS_kB,VmData_kB\n0,3,1,2\n").job["held_bytes"][0] == KIB
+
+
+def test_a_long_table_whose_column_starts_late(tmp_path):
+    rows = "".join(f"{second},{second if second >= 15_000 else ''}\n" for second in range(20_000))
+    assert len(read(tmp_path, "time_s,memory_mib\n" + rows).job) == 5000
+
+
+def test_an_interval_is_refused_beside_times(tmp_path):
+    with pytest.raises(InputError, match="Leave --interval 5 out"):
+        read(tmp_path, CLEAN, interval="5")
 
 
 def test_rows_for_each_job_and_host_stay_apart(tmp_path):

@@ -1,0 +1,127 @@
+"""What monitors and scripts print again and again, as a table: top, ps, sysstat, free, docker, messages."""
+
+import re
+
+import pandas as pd
+
+from jobmem_analysis.readers.logs.options import Options
+from jobmem_analysis.readers.logs.table import Table, best_header, head_of, is_cut
+from jobmem_exporter.base.errors import InputError
+from jobmem_exporter.base.units import MIB, TIB
+
+_CLOCK, _ZONE = (
+    r"\d\d?:\d\d:\d\d(?:[.,]\d+(?![\d.]* ?[KMG]))?(?: [AP]M)?",
+    r"(?:Z|[-+]\d\d:?\d\d| [A-Z]{2,3}T| UTC)?",
+)
+_DAY = r"(?:[A-Z][a-z]{2},? +)?(?:[A-Z][a-z]{2} +\d\d?|\d\d? [A-Z][a-z]{2} \d{4}) "
+_DATE, _UNIX = rf"\d{{1,4}}[-/.]\d\d?[-/.]\d{{1,4}}[T_ ,]+|{_DAY}", r"1\d{9}(?:\d{3})?(?:\.\d+)?"
+_STAMP = re.compile(
+    rf"(?:top - |\W{{0,2}}(?:[A-Z]+\W{{1,3}})?)((?:{_DATE}){_CLOCK}{_ZONE}(?: 20\d\d\b(?=.*\d|$))?"
+    rf"|{_CLOCK}|{_UNIX}(?!\d))[]:,;|\s]*"
+)
+_SIZE = r"(\d[\d.,]*\d|\d) ?([KMGT]i?B?\b|bytes)?"
+_PROCESS_HEADER = re.compile(
+    r"(?:# Time)? *(?:PID|USER|UID) (?!.*ELAPSED).*\b(?:RES|RSS)\b.* (?:COMMAND|CMD|Command)"
+)
+_TOP_ROW = re.compile(r" *\d+ \S+ +\S+ +-?\d+ +\S+ +\S+ +\S+ [RSDITZ] ")
+_TOP_COLUMNS = ["PID", "USER", "PR", "NI", "VIRT", "RES", "SHR", "S", "%CPU", "%MEM", "TIME+", "COMMAND"]
+_TOP_MEMORY = re.compile(r"([KMGT]iB) Mem ?:.*?([\d.,]+)[ +]used")
+_FREE = re.compile(rf"Mem: +{_SIZE} +{_SIZE} +\d")
+_DOCKER = re.compile(r"(?:\S+ +)??(\S+) +(?:[\d.]+% +)?([\d.]+ ?[KMGT]iB) / ([\d.]+ ?[KMGT]iB)")
+_MESSAGE = re.compile(
+    r"((?:[a-z]+[ _]){0,2}[a-z_.]*(?:mem|rss|ram\b|pss|heap|usage|used|allocated)[a-z_.]*(?: [a-z]+){0,2}"
+    rf"(?: ?[(\[]\w+[)\]])?)['\"]?[\s:=]+{_SIZE}(?![\d.]* ?%)",
+    re.IGNORECASE,
+)
+_NUMBERS = re.compile(r"(\d[\d.]*( ?[a-zA-Z%]+)?([,;\s]+|$))+")
+_TOOL = re.compile(
+    rf"{_PROCESS_HEADER.pattern}|kbmemused|MEM USAGE|^{_TOP_ROW.pattern}|Mem ?: .*used|buff/cache"
+)
+_WHOLE_MACHINE = (
+    "The log covers the whole machine, whichever job used it. Use `jobmem run` to measure one job."
+)
+# The smallest and the largest machines, by which the unit of `free` is told.
+_MACHINE_BYTES = (400 * MIB, 3.5 * TIB)
+
+
+def read(text: str, options: Options) -> Table | None:
+    """`None` unless the text is more such a transcript than a table."""
+    head = [line[:1000] for line in head_of(text)]
+    if re.match(r"procs -+memory-", text):
+        raise InputError(
+            "This is vmstat's output, which tells what is free, not what a job holds. Use pidstat -r."
+        )
+    if not any(_TOOL.search(line) or _FREE.match(line) for line in head):
+        support = best_header(head_of(text))[0]
+        if support and support >= len(_Transcript(head, options, bare=False).rows):
+            return None
+    lines = [line[:1000] for line in text.split("\n")]
+    cut = is_cut(lines[-1].split(), lines[-2].split() if len(lines) > 1 else [])
+    transcript = _Transcript(lines[: len(lines) - cut], options, bare=True)
+    return transcript.table() if transcript.rows else None
+
+
+class _Transcript:
+    def __init__(self, lines: list[str], options: Options, bare: bool) -> None:
+        self.rows: dict[int, dict[str, object]] = {}
+        self._options, self._bare, self._header = options, bare, _TOP_COLUMNS
+        stamp, sample, members = None, 0, dict[object, dict[str, object]]()
+        # One such number after another is a size in bytes.
+        counts_bytes = re.search(rf"^{_UNIX}\n{_UNIX}$", "\n".join(lines), re.MULTILINE)
+        for number, line in enumerate(lines, 1):
+            line = line.rstrip()
+            found = None if counts_bytes else _STAMP.match(line)
+            rest = line[found.end() :] if found else line
+            cells = self._cells(rest, stamped=bool(found))
+            member = cells.get("pid") or cells.get("container")
+            if (found and found[1] != stamp) or cells.keys() & members.get(member, {}).keys():
+                stamp, sample, members = found[1] if found else stamp, sample + bool(members), {}
+            if cells and member not in members:
+                members[member] = self.rows[number] = {"time": stamp, "sample": sample}
+            members.get(member, {}).update(cells)
+
+    def _cells(self, line: str, stamped: bool) -> dict[str, str]:
+        if _PROCESS_HEADER.match(line) or "kbmemused" in line:
+            self._header = line.removeprefix("# Time").split()
+        elif self._header is not _TOP_COLUMNS or _TOP_ROW.match(line):
+            cells = dict(zip(self._header, line.split(), strict=False))
+            if len(cells) == len(self._header) and "kbmemused" in cells and stamped:
+                return {"machine memory (KiB)": cells["kbmemused"]}
+            if len(cells) == len(self._header) and cells.get("PID", "").isdecimal():
+                name, size = cells[self._header[-1]].rpartition("/")[2], cells.get("RES") or cells["RSS"]
+                return {"pid": cells["PID"], "name": name, "rss (KiB)": size} if line[:3] != "Ave" else {}
+        if found := _TOP_MEMORY.match(line):
+            return {"machine memory": f"{found[2]} {found[1]}"}
+        if found := _FREE.match(line):
+            return {"machine memory": found[3] + (found[4] or self._unit_of_free(found[1], found[2]))}
+        if " / " in line and (found := _DOCKER.match(line)):
+            return {"container": found[1], "memory": found[2], "limit": found[3]}
+        if (
+            self._bare
+            and _NUMBERS.fullmatch(line.strip())
+            and (stamped or not re.search(r"[,;\s]\d", line.strip()))
+        ):
+            return {
+                f"column {at}": cell
+                for at, cell in enumerate(re.split(r"[,;\s]+(?=\d)", line.strip()), 1 + stamped)
+            }
+        found_all = () if re.match(r"\w* ?Swap:|top - ", line) else _MESSAGE.findall(line)
+        return {name: number + unit for name, number, unit in found_all}
+
+    def _unit_of_free(self, total: str, stated: str | None) -> str:
+        """It prints none. If two are plausible, it is left for --unit."""
+        least, most = _MACHINE_BYTES
+        units = [
+            u
+            for power, u in enumerate("BKMG")
+            if total.isdecimal() and least < int(total) << 10 * power < most
+        ]
+        return units[0] if len(units) == 1 and not (stated or self._options.unit) else ""
+
+    def table(self) -> Table:
+        cells = pd.DataFrame(list(self.rows.values()), list(self.rows), dtype=object)
+        if "pid" in cells:  # top also prints the machine's.
+            cells = cells.loc[cells["pid"].notna(), ["time", "sample", "pid", "name", "rss (KiB)"]]
+        cells = cells.drop(columns="sample" if cells["time"].notna().mean() > 0.5 else "time")
+        notes = (_WHOLE_MACHINE,) * any(name.startswith("machine") for name in cells.columns)
+        return Table(cells, "|", notes, binary_units=True)
