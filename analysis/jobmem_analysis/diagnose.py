@@ -9,6 +9,8 @@ from jobmem_analysis.advice.apply import advised
 from jobmem_analysis.advice.forecast import forecast
 from jobmem_analysis.advice.request import request_for
 from jobmem_analysis.causes.blind_spots import managed_heap, untied_shm, work_elsewhere
+from jobmem_analysis.causes.holders.largest import largest
+from jobmem_analysis.causes.holders.progress import progress
 from jobmem_analysis.causes.phases import phases_of
 from jobmem_analysis.findings import find
 from jobmem_analysis.model.columns import peak, saw_kill, values
@@ -98,6 +100,8 @@ def _diagnose_node(task: Task, track: Track) -> NodeDiagnosis:
         tuple(notes),
         mechanism=deciding.mechanism or next(filter(None, causes), None),
         rule=deciding.rule,
+        progress=progress(track, growth),
+        largest=largest(track),
         out_of_memory=(task.ending == "oom-kill" and saw_kill(track)) or killed,
         phases=phases_of(track, held.end_seconds),
     )

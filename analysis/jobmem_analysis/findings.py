@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from jobmem_analysis.advice.forecast import seconds_to_full
+from jobmem_analysis.causes.explain import explain
 from jobmem_analysis.causes.pace import pace_of
 from jobmem_analysis.causes.processes import attribute
 from jobmem_analysis.causes.slopes import floor_slope
@@ -106,8 +107,4 @@ def _finding(task: Task, track: Track, resource: Resource, growth: Growth) -> Fi
     )
     if growth.verdict == "leak":
         finding = replace(finding, seconds_to_full=seconds_to_full(track, resource, growth))
-    if track.probes is not None:
-        from jobmem_analysis.causes.holders.explain import explain
-
-        finding = replace(finding, explanation=explain(track, resource, growth, groups))
-    return finding
+    return replace(finding, explanation=explain(track, resource, growth, groups))

@@ -38,8 +38,6 @@ _FULL_BUFFER = Advice(_QUEUES, "to need less, shrink the buffer, cache or queue 
 
 
 def advise(finding: Finding) -> Advice:
-    if finding.explanation and finding.explanation.advice:
-        return Advice(finding.explanation.guide, finding.explanation.advice)
     top = finding.groups[0] if finding.groups else None
     in_workers = top is not None and top.role == "worker"
     if top and top.copy_on_write:

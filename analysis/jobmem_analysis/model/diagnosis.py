@@ -78,15 +78,11 @@ class Holder:
 
 @dataclass(frozen=True)
 class Explanation:
-    """What `--explain` adds to a finding."""
+    """What was seen inside the job that accounts for a finding."""
 
     holders: tuple[Holder, ...] = ()
     mechanism: str | None = None
     """A short fixed name, such as `container`, `autograd-graph`, `native` or `fragmentation`."""
-    lines: tuple[str, ...] = ()
-    """The report's `Holder` lines, or why there are none."""
-    advice: str | None = None
-    guide: str | None = None
     contents: Contents | None = None
     sites: tuple[Site, ...] = ()
     """The lines that start piled-up threads or children, or that switch the collector off."""

@@ -1,6 +1,5 @@
 """The one shape that every source is read into: a run, its tasks, and each task's nodes."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
@@ -67,8 +66,6 @@ class Track:
     gpus: pd.DataFrame
     totals: TotalsSource = "unknown"
     marks: tuple[Mark, ...] = ()
-    probes: tuple[Mapping[str, Any], ...] | None = None
-    """What `--explain` wrote; `None` if it was not asked for."""
     inspection: Inspection | None = None
     """`None` if nothing looked inside the job."""
     notes: tuple[str, ...] = ()

@@ -1,13 +1,14 @@
 """The report for programs: `report --json` and `Diagnosis.to_dict()`. Unknown is `None`, never 0."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
-from jobmem_analysis.model.diagnosis import Diagnosis, Finding, Forecast, NodeDiagnosis, TaskDiagnosis
+from jobmem_analysis.model.diagnosis import Diagnosis, Finding, Forecast, Holder, NodeDiagnosis, TaskDiagnosis
 from jobmem_analysis.reports.job_data import job_data
 from jobmem_analysis.reports.wording.statements import headline
 
 SCHEMA = 1
+_OF_HISTORY = ("pid", "type", "item_type", "origin", "package", "bound_items", "used_later", "used_at")
 
 
 def as_data(diagnosis: Diagnosis) -> dict[str, Any]:
@@ -55,6 +56,7 @@ def _node(node: NodeDiagnosis) -> dict[str, Any]:
         "least_visible_rate_per_second": node.least_visible_rate_per_second,
         "jump": asdict(node.jump) if node.jump else None,
         "progress": asdict(node.progress) if node.progress else None,
+        "largest": list(map(_holder, node.largest)),
         "node": node.track.node,
         "totals": node.track.totals,
         "peak_held_bytes": node.peak_held_bytes,
@@ -89,8 +91,19 @@ def _finding(finding: Finding) -> dict[str, Any]:
         "guide": finding.guide,
         "processes": list(map(asdict, finding.processes)),
         "mechanism": finding.explanation.mechanism if finding.explanation else None,
-        "holders": list(map(asdict, finding.holders)),
+        "holders": list(map(_holder, finding.holders)),
+        "sites": list(map(asdict, finding.explanation.sites)) if finding.explanation else [],
+        "gap": finding.explanation.gap if finding.explanation else None,
     }
+
+
+def _holder(holder: Holder) -> dict[str, Any]:
+    data = asdict(replace(holder, history=None))
+    del data["history"]
+    history = asdict(replace(holder.history, series={})) if holder.history else {}
+    return (
+        data | {name: history.get(name) for name in _OF_HISTORY} | {"sites": list(history.get("sites", ()))}
+    )
 
 
 def _pair(pair: tuple[float, float] | None) -> list[float] | None:

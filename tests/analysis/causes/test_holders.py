@@ -1,48 +1,44 @@
-"""What is made of the probe's records, for a job that grows by 1 MB a second."""
+"""What is made of the looks at a job that grows by 1 MB a second."""
 
-import copy
+from dataclasses import replace
 
 import pandas as pd
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from jobmem_analysis.causes.holders.explain import explain
-from jobmem_analysis.model.diagnosis import Group, Grower
-from jobmem_analysis.model.growth import Growth
+from jobmem_analysis.causes.explain import explain
+from jobmem_analysis.causes.holders.largest import largest
+from jobmem_analysis.causes.holders.progress import progress
+from jobmem_analysis.model.diagnosis import Finding, Group, Grower
+from jobmem_analysis.model.growth import Episode, Growth
+from jobmem_analysis.model.inspection import Inspection
+from jobmem_analysis.model.inspection.holders import HeapSearch, HolderHistory, LoopHistory, Site
+from jobmem_analysis.model.inspection.stacks import Frame, StackSample
 from jobmem_analysis.model.run import Track
-from tests.support import ROOT
+from jobmem_analysis.reports.wording.holders import holder_lines
 
 MB = 1e6
-TIMES = [10, 20, 30, 40, 50]
+TIMES = (10, 20, 30, 40, 50)
 GROWTH = Growth("leak", end_seconds=60, onset_seconds=0, rate_per_second=MB, shape="steady")
-JOB = pd.DataFrame({"time_s": [0, 60], "processes": [1, 31]})
-SITE = {"file": "train.py", "line": 7, "verb": "appended"}
+JOB = pd.DataFrame({"time_s": [0, 45, 60], "processes": [1, 23.5, 31], "held_bytes": [0, 200 * MB, 9 * MB]})
+SITE = Site("train.py", 7, "appended")
+LIBRARY = {"origin": "library", "reachable": False}
 
 
 def rising(per_second):
     return [time * per_second for time in TIMES]
 
 
-def place(path="rows", sites=(SITE,), kind="list", contents="ndarray", **series):
-    return {"path": path, "type": kind, "contents": contents, "sites": list(sites), "series": series}
+def held(path="rows", pid=1, **given):
+    series = {name: tuple(given.pop(name)) for name in list(given) if type(given[name]) is list}
+    return HolderHistory(
+        pid, path, "list", TIMES, series, **{"item_type": "ndarray", "sites": (SITE,)} | given
+    )
 
 
-def records(*places, pid=1, role="main", looks=5, largest=(), **totals):
-    made = []
-    for look, time in enumerate(TIMES[:looks], 1):
-        request = {"token": 9, "ask": pid * 100 + look}
-        growers = [
-            each | {"place": key, "looks": list(range(1, look + 1))}
-            | {"series": {name: values[:look] for name, values in each["series"].items()}}
-            for key, each in enumerate(places)
-        ]  # fmt: skip
-        made.append({"kind": "ask", **request, "time_s": time, "pid": pid, "name": "python", "role": role})
-        made.append(
-            {"kind": "look", **request, "look": look, "covered": True, "growers": growers, "largest": largest}
-            | {name: time * rate for name, rate in totals.items()}
-        )
-    return made
+def track(*holders, searches=None, **rest):
+    pids = {holder.pid for holder in holders} or {1}
+    searches = searches or tuple(HeapSearch(pid, TIMES, finished=True) for pid in pids)
+    return Track.of(JOB, inspection=Inspection(holders=holders, searches=searches, **rest))
 
 
 def group(pids=(1,), role="main", **rest):
@@ -50,33 +46,39 @@ def group(pids=(1,), role="main", **rest):
     return Group(role, "python", growers, MB, 1.0, **rest)
 
 
-def explained(probes, resource="anon", groups=None, growth=GROWTH):
-    explanation = explain(Track.of(JOB, probes=tuple(probes)), resource, growth, groups or (group(),))
-    if explanation.guide:
-        headings = (ROOT / "docs" / "diagnoses.md").read_text().lower().replace(",", "").replace(" ", "-")
-        assert f"#-{explanation.guide}\n" in headings
-    return explanation
+def found(*holders, resource="anon", of=None, growth=GROWTH, **rest):
+    groups = (of or group(),)
+    explanation = explain(track(*holders, **rest), resource, growth, groups)
+    return Finding(resource, growth, None, None, groups, explanation=explanation)
+
+
+def paths(finding):
+    return [holder.path for holder in finding.holders]
 
 
 def test_a_container_that_grows_with_the_job_is_named():
-    explanation = explained(records(place(anon=rising(0.97 * MB), items=rising(10))))
-    assert explanation.lines == (
+    used = {"used_later": True, "used_at": Site("train.py", 12, "used")}
+    finding = found(held(anon=rising(0.97 * MB), items=rising(10), **used))
+    assert holder_lines(finding) == [
         "rows, a list of ndarrays, +600/min, 97% of the growth",
-        "appended at train.py:7",
-    )
-    assert [(each.path, each.file, each.line) for each in explanation.holders] == [("rows", "train.py", 7)]
+        "appended at train.py:7; used at train.py:12",
+    ]
+    assert [(each.path, each.file, each.line) for each in finding.holders] == [("rows", "train.py", 7)]
 
 
 def test_one_worker_speaks_for_its_group():
-    probes = records(place(anon=rising(MB / 4), items=rising(1)), pid=3, role="worker")
-    explanation = explained(probes, groups=(group((2, 3, 4, 5), "worker"),))
-    assert explanation.lines[0].endswith("+60/min in each worker, 100% of the growth")
-    assert explanation.guide == "persistent-workers"
+    finding = found(held(pid=3, anon=rising(MB / 4), items=rising(1)), of=group((2, 3, 4, 5), "worker"))
+    assert holder_lines(finding)[0].endswith("+60/min in each worker, 100% of the growth")
 
 
 def test_several_lesser_holders_are_named_together():
-    probes = records(place("a", anon=rising(0.2 * MB)), place("b", anon=rising(0.25 * MB)))
-    assert [holder.path for holder in explained(probes).holders] == ["b", "a"]
+    assert paths(found(held("a", anon=rising(0.2 * MB)), held("b", anon=rising(0.25 * MB)))) == ["b", "a"]
+
+
+@pytest.mark.parametrize(("inner_share", "named"), [(0.9, "model.rows"), (0.2, "model")])
+def test_of_an_object_and_its_part_only_one_is_named(inner_share, named):
+    finding = found(held("model", anon=rising(MB)), held("model.rows", anon=rising(inner_share * MB)))
+    assert paths(finding) == [named]
 
 
 @pytest.mark.parametrize(
@@ -85,129 +87,127 @@ def test_several_lesser_holders_are_named_together():
         pytest.param(rising(0.05 * MB), id="too small"),
         pytest.param(rising(50 * MB), id="far more than was measured"),
         pytest.param([0, 0, 40 * MB, 40 * MB, 40 * MB], id="one step"),
+        pytest.param([0, 20 * MB, 40 * MB, 40 * MB, 40 * MB], id="it had stopped"),
         pytest.param([0, 80 * MB, 10 * MB, 90 * MB, 40 * MB], id="a sawtooth"),
     ],
 )
-def test_a_bystander_is_not_blamed_for_a_native_leak(sizes):
-    explanation = explained(records(place(anon=sizes), malloc_used=MB, malloc_free=0))
-    assert (explanation.holders, explanation.mechanism) == ((), "native")
-    assert "memray run --native" in explanation.advice
+def test_a_bystander_is_not_blamed(sizes):
+    finding = found(held(anon=sizes, items=[size / MB for size in sizes]))
+    assert (paths(finding), finding.explanation.gap) == ([], "nothing-grew")
 
 
-def test_what_grew_before_the_onset_is_not_blamed():
-    late = Growth("leak", end_seconds=60, onset_seconds=28, rate_per_second=MB)
-    assert not explained(records(place(anon=[0, 20 * MB, 40 * MB, 40 * MB, 40 * MB])), growth=late).holders
+def test_a_noisy_size_is_believed_if_the_length_rose_steadily():
+    assert paths(found(held(anon=[10 * MB, 35 * MB, 20 * MB, 55 * MB, 45 * MB], items=rising(100)))) == [
+        "rows"
+    ]
+
+
+def test_a_holder_that_was_released_is_named_under_another_verdict():
+    growth = GROWTH.without_leak((Episode(5, 42, 37 * MB, True, 37),))
+    (holder,) = found(held(anon=[*rising(MB)[:4], 0], items=[1, 2, 3, 4, 0]), growth=growth).holders
+    assert (holder.released, holder.size_bytes) == (True, 40 * MB)
+
+
+@pytest.mark.parametrize(
+    "holder",
+    [
+        held(anon=rising(MB), items=rising(2), bound_items=300),
+        held(anon=rising(MB), unfilled=[150 * MB - size for size in rising(MB)]),
+    ],
+)
+def test_a_bound_gives_the_size_when_full(holder):
+    finding = found(holder)
+    assert (finding.explanation.mechanism, finding.holders[0].bound_bytes) == ("bounded-buffer", 150 * MB)
+    assert "33% full" in holder_lines(finding)[-1]
 
 
 def test_two_possible_lines_are_both_shown_and_neither_is_chosen():
-    explanation = explained(records(place(sites=[SITE, SITE | {"line": 9}], anon=rising(MB))))
-    assert explanation.lines[1] == "appended at train.py:7, or appended at train.py:9"
-    assert explanation.holders[0].line is None
+    finding = found(held(sites=(SITE, replace(SITE, line=9)), anon=rising(MB)))
+    assert holder_lines(finding)[1] == "appended at train.py:7, or appended at train.py:9"
+    assert finding.holders[0].line is None
 
 
-@pytest.mark.parametrize(
-    ("totals", "mechanism", "words"),
-    [
-        ({"malloc_used": 0, "malloc_free": MB}, "fragmentation", "fragmenting"),
-        ({"malloc_used": MB, "uncollected": 30}, "gc-disabled", "collector is off"),
-        ({"python_blocks": 10_000}, None, "Python objects pile up"),
-        ({"malloc_used": 0, "malloc_free": 0}, "native", "still being filled"),
-    ],
-)
-def test_without_a_holder_the_allocators_tell_the_kind(totals, mechanism, words):
-    explanation = explained(records(**totals))
-    assert (explanation.mechanism, explanation.holders) == (mechanism, ())
-    assert words in explanation.lines[0]
+def test_a_librarys_container_gets_the_users_call():
+    frames = (Frame("job.py", 22, "<module>"), Frame("fit/loop.py", 5, "run", "library", "fit"))
+    stacks = (
+        StackSample(1, 50, 1, frames, readings=40),
+        StackSample(2, 3, 1, (Frame("job.py", 9, "f"),), 90),
+    )
+    (holder,) = found(held(anon=rising(MB), package="fit", **LIBRARY), stacks=stacks).holders
+    assert (holder.file, holder.line) == ("job.py", 22)
+
+
+def test_futures_in_the_client_are_named_for_the_workers_growth():
+    futures = held("futures", items=rising(1), item_type="Future", item_package="distributed")
+    store = held("worker.data", pid=2, anon=rising(MB), **LIBRARY)
+    (holder,) = found(futures, store, of=group((2,), "worker")).holders
+    assert (holder.path, holder.evidence) == ("futures", "remote")
+
+
+@pytest.mark.parametrize(("handles", "named"), [(rising(2), ["rows"]), (rising(0), [])])
+def test_only_handles_are_blamed_for_memory_that_cannot_be_seen(handles, named):
+    assert paths(found(held(anon=rising(200), items=rising(2), handles=handles))) == named
 
 
 def test_of_the_tensors_that_lead_into_a_graph_the_one_fed_back_is_named():
-    fed_back = place("hidden", [SITE | {"verb": "accumulated"}], "Tensor", None, graph=rising(50))
-    explanation = explained(records(place("loss", [], "Tensor", None, graph=rising(51)), fed_back))
-    assert (explanation.mechanism, explanation.holders[0].path) == ("autograd-graph", "hidden")
-
-
-def test_a_deep_graph_is_blamed_only_if_the_code_feeds_it_back():
-    deep = {"graph": [9000] * 5, "bottomless": [1] * 5}
-    assert not explained(records(place("loss", [], **deep))).holders
-    assert explained(records(place("total", [SITE | {"verb": "accumulated"}], **deep))).holders
+    finding = found(held("loss", sites=(), graph=rising(51)), held("hidden", graph=rising(50)))
+    assert (finding.explanation.mechanism, paths(finding)) == ("autograd-graph", ["hidden"])
 
 
 def test_a_graph_is_not_blamed_for_growth_in_another_process():
-    assert not explained(records(place(graph=rising(50))), groups=(group((2,), "worker"),)).holders
+    assert not found(held(graph=rising(50)), of=group((2,), "worker")).holders
 
 
-def test_native_memory_is_hedged_unless_the_libraries_were_searched():
-    probes = records(malloc_used=MB)
-    assert "not all were searched" in explained(probes).lines[-1]
-    assert len(explained([record | {"libraries_covered": True} for record in probes]).lines) == 1
-
-
-def test_multiplying_workers_are_put_down_to_what_keeps_them():
-    probes = records(place("pools", processes=rising(0.5), items=rising(0.25)))
-    explanation = explained(probes, groups=(group((5, 6), "worker", multiplying=True),))
-    assert (explanation.holders[0].path, explanation.guide) == ("pools", "files-threads-and-processes")
+def test_multiplying_workers_are_put_down_to_what_keeps_them_and_where_they_start():
+    search = HeapSearch(1, TIMES, process_starts=(Site("train.py", 3, "started"),))
+    pools = held("pools", processes=rising(0.5), items=rising(0.25))
+    finding = found(pools, of=group((5, 6), "worker", multiplying=True), searches=(search,))
+    assert (paths(finding), holder_lines(finding)[-1]) == (["pools"], "children are started at train.py:3")
 
 
 def test_copy_on_write_names_the_large_container():
-    probes = records(largest=[place("data.rows") | {"items": 700_000, "bytes": 100 * MB}], role="worker")
-    explanation = explained(probes, groups=(group(role="worker", copy_on_write=True),))
-    assert (explanation.mechanism, explanation.holders[0].path) == ("copy-on-write", "data.rows")
+    rows = held("data.rows", items=[700_000] * 5, anon=[100 * MB] * 5)
+    finding = found(rows, of=group(role="worker", copy_on_write=True))
+    assert (finding.explanation.mechanism, paths(finding)) == ("copy-on-write", ["data.rows"])
+
+
+def test_on_a_gpu_only_its_tensors_count():
+    holders = held("on_host", anon=rising(MB)), held("on_device", gpu=rising(MB))
+    assert paths(found(*holders, resource="gpu")) == ["on_device"]
 
 
 @pytest.mark.parametrize(
-    ("probes", "mechanism"),
-    [
-        (records(place(gpu=rising(MB))), "container"),
-        (records(place(anon=rising(MB)), gpu_allocated=0, gpu_reserved=MB), "fragmentation"),
-        (records(gpu_allocated=0, gpu_reserved=0), "native"),
-        (records(), None),
-    ],
+    ("search", "words"),
+    [(HeapSearch(1, TIMES[:2]), "read three times"), (HeapSearch(1, TIMES), "had not got through")],
 )
-def test_on_a_gpu(probes, mechanism):
-    assert explained(probes, "gpu").mechanism == mechanism
+def test_silence_is_explained(search, words):
+    assert words in holder_lines(found(searches=(search,)))[0]
+
+
+def test_the_largest_objects_are_those_at_the_last_look_before_the_peak():
+    holders = (
+        held("early", anon=[90 * MB, 0, 0, 0, 0]),
+        held("points", anon=[80 * MB] * 5),
+        held("points", pid=2, anon=[80 * MB] * 5),
+        held("small", anon=[MB] * 5),
+        held("rows", anon=rising(MB)),
+    )
+    sizes = [(each.path, each.size_bytes) for each in largest(track(*holders))]
+    assert sizes == [("points", 80 * MB), ("rows", 40 * MB)]
+
+
+def loop(done, total, depth):
+    return LoopHistory(1, "range", total, TIMES, tuple(done), site=SITE, depth=depth)
 
 
 @pytest.mark.parametrize(
-    ("probes", "words"),
+    ("epochs", "steps", "expected"),
     [
-        ([], "no one process"),
-        (records(pid=2, malloc_used=MB), "no one process"),
-        (records(place(anon=rising(MB)), looks=2), "ended too soon, after 2 looks"),
-        (records()[::2], "did not answer"),
-        ([records()[0], {"kind": "look", "token": 9, "ask": 101, "error": "KeyError"}], "bug in jobmem"),
-        ([{"kind": "obstacle", "reason": "isolated", "pid": 1, "name": "python"}], "-I, -E or -S"),
-        (
-            [{"kind": "obstacle", "reason": "not-python", "pid": 1, "name": "node"}],
-            "node (pid 1) is not a Python",
-        ),
+        ([0, 1, 2, 3, 4], [5, 9, 2, 7, 1], (4, 20, False)),
+        ([0, 0, 0, 0, 0], [1, 3, 5, 7, 9], (9, 10, True)),
+        ([0, 0, 0, 1, 1], [3, 6, 9, 2, 5], None),
     ],
 )
-def test_silence_is_explained(probes, words):
-    explanation = explained(probes)
-    assert not explanation.holders and words in explanation.lines[0]
-
-
-def test_names_cannot_steer_a_terminal():
-    explanation = explained(records(place("\x1b[2J\nrows", anon=rising(MB))))
-    assert all(text.isprintable() for text in (*explanation.lines, explanation.advice))
-
-
-JSON = st.recursive(
-    st.none() | st.booleans() | st.floats() | st.integers() | st.text(max_size=5),
-    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=5), inner, max_size=3),
-    max_leaves=5,
-)
-
-
-@given(st.data(), st.sampled_from(["anon", "memory", "gpu", "files"]))
-def test_any_damage_to_the_records_still_gives_an_answer(data, resource):
-    probes = copy.deepcopy(records(place(anon=rising(MB), graph=rising(1)), malloc_used=MB, uncollected=5))
-    for _ in range(3):
-        owner, key = probes[data.draw(st.integers(0, 9))], None
-        while True:
-            key = data.draw(st.sampled_from(list(owner) if isinstance(owner, dict) else range(len(owner))))
-            if not (owner[key] and isinstance(owner[key], dict | list) and data.draw(st.integers(0, 5))):
-                break
-            owner = owner[key]
-        owner[key] = data.draw(JSON)
-    assert explained(probes, resource).lines
+def test_progress_is_that_of_the_outermost_loop_that_kept_going(epochs, steps, expected):
+    made = progress(track(loops=(loop(steps, 10, 1), loop(epochs, 20, 0))), GROWTH)
+    assert (made and (made.done, made.total, made.nested)) == expected

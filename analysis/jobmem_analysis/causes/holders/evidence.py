@@ -1,75 +1,98 @@
-"""What kept rising in one process while the leak went on."""
+"""What kept rising in one process while the job grew."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import pairwise
+from statistics import median
 
-from jobmem_analysis.causes.holders.records import Look, Place, Probed
-from jobmem_analysis.model.growth import Growth
+from jobmem_analysis.model.growth import Growth, growth_window
+from jobmem_analysis.model.inspection import Inspection
+from jobmem_analysis.model.inspection.holders import HeapSearch, HolderHistory
+
+Point = tuple[float, float]
 
 # Two looks cannot tell a leak from one step or one tooth of a saw.
 LEAST_LOOKS = 3
 # A rise counts if it is this share of the whole, and falls may undo this share of the rises.
-_REAL_RISE = 0.03
-_MOST_UNDONE = 0.25
-# The last look may have come as the work was being wound up.
-_LATEST_LOOKS = 2
+_REAL_RISE, _MOST_UNDONE = 0.03, 0.25
+# What last rose before this share of the growth had stopped. A staircase may rest for longer.
+_STILL_RISING, _STILL_STEPPING = 0.7, 0.5
+# The last looks may have come as the work was being wound up.
+_LOOKS_WINDING_UP = 2
+# A holder that is left with less than this share has been emptied.
+_EMPTIED = 0.1
 
 
 @dataclass(frozen=True)
 class Evidence:
-    process: Probed
-    looks: tuple[Look, ...]
+    search: HeapSearch
+    holders: tuple[HolderHistory, ...]
+    looks_s: tuple[float, ...]
+    stepwise: bool
 
     @classmethod
-    def during(cls, process: Probed, growth: Growth) -> "Evidence":
-        """The looks since the onset, and earlier ones only to make up the number."""
-        looks = [look for look in process.looks if look.time_s <= growth.end_seconds]
-        since = sum(look.time_s >= (growth.onset_seconds or 0) for look in looks)
-        return cls(process, tuple(looks[-max(since, LEAST_LOOKS) :]) if since else ())
+    def during(cls, inspection: Inspection, search: HeapSearch, growth: Growth) -> "Evidence":
+        """The looks during the growth, and their neighbours only to make up the number."""
+        start, end = growth_window(growth)
+        looks = [time for time in search.times_s if time <= end]
+        since = sum(time >= start for time in looks)
+        looks = looks[-max(since, LEAST_LOOKS) :] if since else []
+        if since and len(looks) < LEAST_LOOKS:
+            looks = list(search.times_s[:LEAST_LOOKS])
+        holders = tuple(holder for holder in inspection.holders if holder.pid == search.pid)
+        return cls(search, holders, tuple(looks), growth.shape == "stepwise")
 
-    @cached_property
-    def places(self) -> list[Place]:
-        latest = {key: place for look in self.looks[-_LATEST_LOOKS:] for key, place in look.growers.items()}
-        return list(latest.values())
+    def points(self, holder: HolderHistory, *measures: str) -> list[Point]:
+        """The measures together, at the looks that met the holder."""
+        return [
+            (holder.times_s[at], sum(holder.series[name][at] for name in measures if name in holder.series))
+            for at in self._rows(holder)
+        ]
 
-    def rate(self, place: Place, *measures: str) -> float:
+    def latest(self, holder: HolderHistory, *measures: str) -> float:
+        points = self.points(holder, *measures)
+        return points[-1][1] if points else 0.0
+
+    def rate(self, holder: HolderHistory, *measures: str) -> float:
         """Per second, of the measures together, if they kept rising; otherwise zero."""
-        series = [place.series[name] for name in measures if name in place.series]
-        return _steady_rate(
-            self._points({look: sum(each[look] for each in series) for look in series[0]} if series else {})
-        )
+        points = self.points(holder, *measures)
+        if rate := self._steady_rate(points):
+            return rate
+        # A large container's size is estimated from a few of its items, but its length is exact.
+        if measures == ("items",) or not (items_rate := self.rate(holder, "items")):
+            return 0.0
+        lengths = self.points(holder, "items")
+        sizes = [amount / items for (_, amount), (_, items) in zip(points, lengths, strict=True) if items]
+        return items_rate * median(sizes) if points[-1][1] > points[0][1] else 0.0
 
-    def always(self, place: Place, measure: str) -> bool:
-        points = self._points(place.series.get(measure, {}))[-LEAST_LOOKS:]
-        return len(points) == LEAST_LOOKS and all(value > 0 for _, value in points)
+    def was_released(self, holder: HolderHistory, *measures: str) -> bool:
+        left = sum(holder.series[name][-1] for name in measures if name in holder.series)
+        return left < _EMPTIED * self.latest(holder, *measures)
 
-    def steady_total_rate(self, name: str) -> float:
-        return _steady_rate(self._totals(name))
+    def _rows(self, holder: HolderHistory) -> list[int]:
+        if not self.looks_s:
+            return []
+        rows = [at for at, time in enumerate(holder.times_s) if self.looks_s[0] <= time <= self.looks_s[-1]]
+        bulk = [sum(values[at] for values in holder.series.values()) for at in rows]
+        for _ in range(_LOOKS_WINDING_UP):
+            if rows and bulk[len(rows) - 1] < _EMPTIED * max(bulk):
+                rows.pop()
+        return rows
 
-    def total_rate(self, name: str) -> float | None:
-        """The median of the rates between all pairs of looks, as work in hand makes a total jump about."""
-        points = self._totals(name)
+    def _steady_rate(self, points: Sequence[Point]) -> float:
         if len(points) < LEAST_LOOKS:
-            return None
-        rates = sorted((b[1] - a[1]) / (b[0] - a[0]) for at, a in enumerate(points) for b in points[at + 1 :])
-        return rates[len(rates) // 2]
+            return 0.0
+        (start, first), (end, last) = points[0], points[-1]
+        changes = [(later[0], later[1] - earlier[1]) for earlier, later in pairwise(points)]
+        risen = sum(change for _, change in changes if change > 0)
+        real = _REAL_RISE * risen * min(1.0, 10 / len(changes))
+        rises = [time for time, change in changes if change > real]
+        lateness = _STILL_STEPPING if self.stepwise else _STILL_RISING
+        until = max(end, self.looks_s[-_LOOKS_WINDING_UP])
+        if len(rises) < 2 or rises[-1] < self.looks_s[0] + lateness * (until - self.looks_s[0]):
+            return 0.0
+        return (last - first) / (end - start) if last - first >= (1 - _MOST_UNDONE) * risen else 0.0
 
-    def _totals(self, name: str) -> list[tuple[float, float]]:
-        return [(look.time_s, look.totals[name]) for look in self.looks if name in look.totals]
 
-    def _points(self, by_look: Mapping[int, float]) -> list[tuple[float, float]]:
-        return [(look.time_s, by_look[look.number]) for look in self.looks if look.number in by_look]
-
-
-def _steady_rate(points: Sequence[tuple[float, float]]) -> float:
-    if len(points) < LEAST_LOOKS:
-        return 0.0
-    (start, first), (end, last) = points[0], points[-1]
-    changes = [(later[0], later[1] - earlier[1]) for earlier, later in pairwise(points)]
-    risen = sum(change for _, change in changes if change > 0)
-    rises = [time for time, change in changes if change > _REAL_RISE * risen]
-    if len(rises) < 2 or rises[-1] < (start + end) / 2 or last - first < (1 - _MOST_UNDONE) * risen:
-        return 0.0
-    return (last - first) / (end - start)
+def encloses(outer: HolderHistory, inner: HolderHistory) -> bool:
+    return outer.pid == inner.pid and inner.path.startswith((f"{outer.path}.", f"{outer.path}["))

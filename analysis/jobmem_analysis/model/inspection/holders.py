@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from jobmem_analysis.model.inspection.stacks import Origin
+from jobmem_exporter.base.text import counted
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,18 @@ class HolderHistory:
     """For a variable of a library's function: the user's line that was running it."""
     reachable: bool = True
     """Whether its path starts at one of the user's own names."""
+
+    @property
+    def description(self) -> str:
+        """Such as `a list of ndarrays`."""
+        name = "itertools.cycle" if self.type == "cycle" else self.type
+        vowel = name[:1].lower() in "aeio" or name in ("ndarray", "lru_cache")
+        whole = _plural(name) if "[*]" in self.path else f"{'an' if vowel else 'a'} {name}"
+        return f"{whole} of {_plural(self.item_type)}" if self.item_type else whole
+
+
+def _plural(name: str) -> str:
+    return {"str": "strings", "bytes": "bytes objects"}.get(name) or counted(2, name).removeprefix("2 ")
 
 
 @dataclass(frozen=True)

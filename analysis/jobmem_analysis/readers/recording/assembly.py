@@ -100,9 +100,5 @@ def _delayed(track: Track, seconds: float) -> Track:
         frame.assign(time_s=frame["time_s"] + seconds) for frame in (track.job, track.processes, track.gpus)
     )
     marks = tuple(Mark(mark.time_s + seconds, mark.text) for mark in track.marks)
-    probes = track.probes and tuple(
-        {**probe, "time_s": probe["time_s"] + seconds} if type(probe.get("time_s")) is float else probe
-        for probe in track.probes
-    )
     track = replace(track, inspection=delayed(track.inspection, seconds))
-    return replace(track, job=job, processes=processes, gpus=gpus, marks=marks, probes=probes)
+    return replace(track, job=job, processes=processes, gpus=gpus, marks=marks)

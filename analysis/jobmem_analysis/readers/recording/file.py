@@ -13,6 +13,7 @@ import pandas as pd
 from jobmem_analysis.model.inspection import Inspection
 from jobmem_analysis.model.run import Mark, Track
 from jobmem_analysis.readers.recording.inspection import read_inspection
+from jobmem_analysis.readers.recording.inspection.probes import read_probes
 from jobmem_exporter.base.errors import InputError
 from jobmem_exporter.base.sample import Totals
 from jobmem_exporter.base.text import counted
@@ -126,7 +127,6 @@ def read_recording(path: str) -> Recording:
         header.node,
         totals=tables.totals,
         marks=tuple(sorted(tables.marks, key=lambda mark: mark.time_s)),
-        probes=tuple(_probes(path)) if header.explain else None,
         inspection=_inspection(path),
         notes=tuple(dict.fromkeys([*tables.notes, *_losses(tables)])),
         tree_only=header.scope == "command" and not tables.follows_steps,
@@ -154,7 +154,10 @@ def _records(path: str, tables: _Tables) -> Iterator[Record]:
 
 def _inspection(path: str) -> Inspection | None:
     beside = path.removesuffix(SUFFIX) + INSPECTION_SUFFIX
-    return read_inspection(_records(beside, _Tables())) if os.path.exists(beside) else None
+    if os.path.exists(beside):
+        return read_inspection(_records(beside, _Tables()))
+    probes = list(_probes(path))
+    return read_probes(probes) if probes else None
 
 
 def _probes(path: str) -> Iterator[Record]:

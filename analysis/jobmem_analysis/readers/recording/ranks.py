@@ -50,13 +50,11 @@ def add_ranks(tracks: list[Track]) -> Track:
             job[name] -= repeated
     by_device = pd.concat(gpus).groupby(["time_s", "uuid"])
     devices = by_device.first().assign(job_bytes=by_device["job_bytes"].sum(min_count=1))
-    probed = [track.probes for track in tracks if track.probes is not None]
     inspections = [track.inspection for track in tracks if track.inspection]
     return replace(
         Track.of(job.reset_index(), pd.concat(processes), devices.reset_index(), longest.node),
         totals="cgroup" if all(track.totals == "cgroup" for track in measured) else "processes",
         marks=max((track.marks for track in tracks), key=len),  # Ranks mark the same epochs.
-        probes=tuple(probe for probes in probed for probe in probes) if probed else None,
         inspection=joined(inspections) if inspections else None,
         notes=tuple(dict.fromkeys(note for track in tracks for note in track.notes)),
         tree_only=longest.tree_only,

@@ -11,6 +11,7 @@ from jobmem_analysis.reports.wording.advice import guide_lines, try_lines
 from jobmem_analysis.reports.wording.growth import growth_lines, where_lines
 from jobmem_analysis.reports.wording.headline import headline as headline
 from jobmem_analysis.reports.wording.headline import opening
+from jobmem_analysis.reports.wording.holders import holder_lines, largest_lines, progress_lines
 from jobmem_analysis.reports.wording.memory import memory_lines
 from jobmem_analysis.reports.wording.phases import phase_lines
 from jobmem_analysis.reports.wording.provenance import job_lines
@@ -40,7 +41,7 @@ def statements(diagnosis: Diagnosis) -> list[Statement]:
 
 def explain_offer(diagnosis: Diagnosis) -> Statement | None:
     node = diagnosis.worst
-    if node.track.probes is not None or not any(f.is_host_leak for f in node.findings):
+    if node.track.inspection is not None or not any(f.is_host_leak for f in node.findings):
         return None
     return Statement(
         "Next",
@@ -58,7 +59,9 @@ def _statements(diagnosis: Diagnosis) -> Iterator[tuple[str, list[str]]]:
     for finding in node.findings:
         yield "Growth", growth_lines(finding)
         yield "Where", where_lines(finding, name_node=task.job_id is not None or len(task.tracks) > 1)
-        yield "Holder", list(finding.explanation.lines) if finding.explanation else []
+        yield "Holder", holder_lines(finding)
+    yield "Largest", largest_lines(node)
+    yield "Progress", progress_lines(node)
     yield "Nodes", _other_nodes(diagnosis)
     yield "Earlier", _episodes(node)
     yield "Or", _loading(task, node)

@@ -4,14 +4,15 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from jobmem_analysis.model.inspection import Inspection
+from jobmem_analysis.readers.recording.inspection.holders import read_holders
 from jobmem_analysis.readers.recording.inspection.lines import Line
 from jobmem_exporter.recording.format import Record, seconds_of
 
 
 def read_inspection(records: Iterable[Record]) -> Inspection:
     lines = _by_key(records)
-    del lines
-    return Inspection()
+    heap = read_holders(lines["heap"])
+    return Inspection(holders=heap.holders, searches=heap.searches, loops=heap.loops)
 
 
 def _by_key(records: Iterable[Record]) -> defaultdict[str, list[Line]]:

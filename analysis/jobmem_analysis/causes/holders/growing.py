@@ -1,0 +1,156 @@
+"""The objects that account for one process's growth, by each kind of evidence."""
+
+from dataclasses import replace
+
+from jobmem_analysis.causes.holders.evidence import LEAST_LOOKS, Evidence, encloses
+from jobmem_analysis.causes.holders.suspects import Suspect
+from jobmem_analysis.model.diagnosis import Holder
+from jobmem_analysis.model.inspection.holders import HolderHistory
+from jobmem_exporter.base.units import KIB, MIB
+
+# A holder accounts for this much of its process's growth, or several do together, each for the lesser share.
+LEAST_SHARE, LEAST_SHARE_AMONG_OTHERS = 0.3, 0.1
+# Far more than was measured is a sample that misled.
+_MOST_SHARE = 5.0
+_MOST_HOLDERS = 3
+# An object is only the way to a part of it that accounts for this much of its growth.
+_MOSTLY = 0.6
+# What an operation in an autograd graph, or a handle, could keep. Outside this range it is a bystander.
+_MOST_OPERATION_BYTES = 256 * MIB
+_LEAST_HANDLE_BYTES, _MOST_HANDLE_BYTES = 2 * KIB, 256 * MIB
+_LEAST_NEW_HANDLES = 8
+# An inherited container must be at least this share of what a worker has copied, and have this many items.
+_COPIED_SHARE, _LEAST_INHERITED_ITEMS = 0.4, 10_000
+_REMOTE_RESULTS = {("distributed", "Future"), ("ray", "ObjectRef")}
+
+
+def by_size(suspect: Suspect) -> list[Holder]:
+    evidence = suspect.evidence
+    rates = {history: evidence.rate(history, *suspect.measures) for history in evidence.holders}
+    shares = {history: rate / suspect.rate_per_second for history, rate in rates.items()}
+    likely = [each for each, share in shares.items() if LEAST_SHARE_AMONG_OTHERS <= share <= _MOST_SHARE]
+    likely = [
+        outer
+        for outer in likely
+        if sum(rates[inner] for inner in likely if encloses(outer, inner)) < _MOSTLY * rates[outer]
+    ]
+    likely = [inner for inner in likely if not any(encloses(outer, inner) for outer in likely)]
+    likely.sort(key=lambda history: -shares[history])
+    # The user can act on their own container, if it is enough by itself.
+    own = [history for history in likely if history.reachable and shares[history] >= _MOSTLY]
+    chosen = (own or likely)[:_MOST_HOLDERS] if len(own) < 2 else likely[:_MOST_HOLDERS]
+    explained = sum(shares[history] for history in chosen)
+    if explained < LEAST_SHARE:
+        return []
+    return [
+        replace(
+            _growing(history, suspect),
+            share=min(shares[history] / max(explained, 1) * suspect.share, 1.0),
+            amount_per_second=rates[history],
+        )
+        for history in chosen
+    ]
+
+
+def by_graph(suspect: Suspect) -> list[Holder]:
+    """Several tensors may lead into one graph. The one that the code feeds back into itself is at fault."""
+    evidence = suspect.evidence
+    least_rate = suspect.rate_per_second / _MOST_OPERATION_BYTES
+    kept = [
+        history
+        for history in evidence.holders
+        if evidence.rate(history, "graph") >= least_rate or _feeds_a_deep_graph(history, evidence)
+    ]
+    kept.sort(key=lambda history: (not history.sites, -evidence.rate(history, "graph")))
+    return [replace(_growing(history, suspect), evidence="graph") for history in kept[:1]]
+
+
+def _feeds_a_deep_graph(history: HolderHistory, evidence: Evidence) -> bool:
+    """Format 1 stopped counting at a certain depth, and marked the graph instead."""
+    marks = [value for _, value in evidence.points(history, "bottomless")][-LEAST_LOOKS:]
+    fed_back = any(site.verb == "accumulated" for site in history.sites)
+    return fed_back and len(marks) == LEAST_LOOKS and all(marks)
+
+
+def by_length(suspect: Suspect) -> list[Holder]:
+    """A container of objects that own memory which cannot be seen from them, and that gains them in step."""
+    evidence = suspect.evidence
+
+    def keeps_step(history: HolderHistory) -> bool:
+        items, points = evidence.rate(history, "items"), evidence.points(history, "items")
+        return (
+            items > 0
+            and evidence.rate(history, "handles") >= items / 2
+            and points[-1][1] - points[0][1] >= _LEAST_NEW_HANDLES
+            and _LEAST_HANDLE_BYTES <= suspect.rate_per_second / items <= _MOST_HANDLE_BYTES
+        )
+
+    found = list(filter(keeps_step, evidence.holders))
+    found.sort(key=lambda each: (not each.reachable, -evidence.rate(each, *suspect.measures)))
+    return [replace(_growing(history, suspect), evidence="length") for history in found[:1]]
+
+
+def by_remote_results(suspect: Suspect) -> list[Holder]:
+    """A worker must keep a result for as long as the client keeps its future."""
+    evidence = suspect.evidence
+    found = [
+        history
+        for history in evidence.holders
+        if history.reachable
+        and history.origin == "user"
+        and (history.item_package, history.item_type) in _REMOTE_RESULTS
+        and evidence.rate(history, "items")
+    ]
+    found.sort(key=lambda history: -evidence.rate(history, "items"))
+    return [replace(_growing(history, suspect), evidence="remote") for history in found[:1]]
+
+
+def inherited(suspect: Suspect) -> list[Holder]:
+    """The largest collection of small objects, which a forked worker copies as it reads them."""
+    evidence = suspect.evidence
+    copied_bytes = suspect.rate_per_second * (evidence.looks_s[-1] - evidence.looks_s[0])
+    found = [
+        history
+        for history in evidence.holders
+        if evidence.latest(history, "items") >= _LEAST_INHERITED_ITEMS
+        and evidence.latest(history, "anon") >= _COPIED_SHARE * copied_bytes
+    ]
+    found.sort(key=lambda history: -evidence.latest(history, "anon"))
+    return [replace(_growing(history, suspect), evidence="inherited") for history in found[:1]]
+
+
+def holder_of(history: HolderHistory) -> Holder:
+    """It has a line only if just one could fill it."""
+    only = history.sites[0] if len(history.sites) == 1 else None
+    file, line = (only.file, only.line) if only else (None, None)
+    return Holder(history.path, history.description, file, line, None, None, history)
+
+
+def _growing(history: HolderHistory, suspect: Suspect) -> Holder:
+    evidence, group = suspect.evidence, suspect.group
+    measures = ("gpu",) if suspect.resource == "gpu" else ("anon", "shmem")
+    size_bytes, items = evidence.latest(history, *measures), evidence.latest(history, "items")
+    bound_bytes = None
+    if history.bound_items and 0 < items <= history.bound_items:
+        bound_bytes = size_bytes / items * history.bound_items
+    elif not evidence.rate(history, "items") and _is_filling_up(history, evidence):
+        bound_bytes = size_bytes + evidence.latest(history, "unfilled")
+    return replace(
+        holder_of(history),
+        items_per_second=evidence.rate(history, "items") or None,
+        bound_bytes=bound_bytes,
+        released=evidence.was_released(history, "items", *suspect.measures),
+        views=evidence.rate(history, "views") > 0,
+        size_bytes=size_bytes or None,
+        items=items or None,
+        role=group.role if group else None,
+        processes=len(group.processes) if group else 1,
+    )
+
+
+def _is_filling_up(history: HolderHistory, evidence: Evidence) -> bool:
+    """Whether its growth is the first use of arrays that it already had."""
+    used, unfilled = evidence.points(history, "anon", "shmem"), evidence.points(history, "unfilled")
+    if not used or not (gained := used[-1][1] - used[0][1]) > 0:
+        return False
+    return unfilled[0][1] - unfilled[-1][1] >= _MOSTLY * gained

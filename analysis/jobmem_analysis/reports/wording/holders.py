@@ -1,0 +1,129 @@
+"""The words for what holds the memory, for the largest objects, and for how far the work had got."""
+
+from collections.abc import Iterator, Sequence
+
+from jobmem_analysis.model.diagnosis import COUNTED, Finding, Holder, NodeDiagnosis
+from jobmem_analysis.model.inspection.holders import Site
+from jobmem_exporter.base.units import count_rate, size, size_rate
+
+_VERBS = {"cached": "filled by the function"}
+_GAPS = {
+    "few-looks": "unknown: the growth ended before the process's objects had been read three times",
+    "unfinished": "none found, but the search had not got through every library's objects",
+    "nothing-grew": "none: no Python object that a name leads to grew with it",
+}
+
+
+def holder_lines(finding: Finding) -> list[str]:
+    explanation = finding.explanation
+    if explanation is None:
+        return []
+    lines = [line for holder in explanation.holders for line in _holder(holder, finding)]
+    if explanation.sites and explanation.mechanism == "gc-disabled":
+        lines.append(f"the garbage collector is switched off at {_places(explanation.sites)}")
+    elif explanation.sites:
+        what = "threads" if finding.resource == "threads" else "children"
+        lines.append(f"{what} are started at {_places(explanation.sites)}")
+    # Where a cause was found, only a search that might have found a better one is worth a line.
+    telling = explanation.mechanism is None or (explanation.gap, explanation.mechanism) == (
+        "unfinished",
+        "native",
+    )
+    if not lines and explanation.gap and telling and finding.verdict == "leak":
+        lines.append(_GAPS[explanation.gap])
+    return lines
+
+
+def largest_lines(node: NodeDiagnosis) -> list[str]:
+    """For a job that needed too much, the objects that its `Holder` lines do not name."""
+    named = {holder.path for finding in node.findings for holder in finding.holders}
+    if node.severity != "critical":
+        return []
+    return [
+        f"{holder.path}, {holder.description}, {size(holder.size_bytes or 0)}"
+        for holder in node.largest
+        if holder.path not in named
+    ]
+
+
+def progress_lines(node: NodeDiagnosis) -> list[str]:
+    """Only for a loop that was cut short, or is still running."""
+    progress = node.progress
+    if progress is None or progress.done >= progress.total:
+        return []
+    share = f"({progress.done / progress.total:.0%})"
+    if progress.unit == "bytes":
+        text = f"{size(progress.done)} of a {size(progress.total)} input file read {share}"
+    else:
+        text = f"{progress.done:,.0f} of {progress.total:,.0f} {progress.unit or 'steps'} done {share}"
+    where = f" in the loop at {_places([progress.site])}" if progress.site else ""
+    return [f"{text}{where}, when last seen"]
+
+
+def _holder(holder: Holder, finding: Finding) -> Iterator[str]:
+    name = f"{holder.path}, {holder.description}"
+    pace = _pace(holder, finding)
+    if holder.evidence == "inherited":
+        amount = f"{holder.items or 0:,.0f} items, {size(holder.size_bytes or 0)}"
+        yield f"probably {name} ({amount}): each worker copies it by reading it"
+        return
+    if holder.evidence == "graph":
+        yield f"{name}{pace}, keeps every step's autograd graph"
+    elif holder.evidence == "length":
+        yield f"probably {name}{pace}: its items are small, but native memory rises in step with its length"
+    elif holder.evidence == "remote":
+        yield f"{name}{pace}, in the client: the workers keep each result for as long as it is there"
+    else:
+        yield f"{name}{pace}, {holder.share or 0:.0%} of the growth"
+    yield from filter(None, (_source(holder), _fate(holder)))
+
+
+def _pace(holder: Holder, finding: Finding) -> str:
+    each = f" in each {'worker' if holder.role == 'worker' else 'process'}" if holder.processes > 1 else ""
+    multiplying = finding.groups and finding.groups[0].multiplying
+    if holder.items_per_second:
+        return f", +{count_rate(holder.items_per_second)}{each}"
+    if holder.amount_per_second:
+        rate = count_rate if finding.resource in COUNTED or multiplying else size_rate
+        return f", +{rate(holder.amount_per_second)}{each}"
+    return ""
+
+
+def _source(holder: Holder) -> str:
+    """Where the code has several lines that could fill it, all are given."""
+    history = holder.history
+    if history is None:
+        return ""
+    filled = ", or ".join(
+        f"{_VERBS.get(site.verb, site.verb)} at {_places([site])}" for site in history.sites
+    )
+    parts = [filled]
+    if holder.call:
+        parts.insert(
+            0, f"filled inside {history.package or 'a library'} by the call at {_places([holder.call])}"
+        )
+    if history.used_later and history.used_at:
+        parts.append(f"used at {_places([history.used_at])}")
+    elif history.used_at:
+        parts.append(f"only its newest items are read, at {_places([history.used_at])}")
+    elif history.used_later is False:
+        parts.append("the source never reads it")
+    return "; ".join(filter(None, parts))
+
+
+def _fate(holder: Holder) -> str:
+    parts = []
+    if holder.bound_bytes and holder.size_bytes:
+        bound_items = holder.history.bound_items if holder.history else None
+        bound = f"bounded at {bound_items:,} items" if bound_items else "made at its full size"
+        full = f"{holder.size_bytes / holder.bound_bytes:.0%} full"
+        parts.append(f"{bound}, about {size(holder.bound_bytes)}; {full} when last seen growing")
+    if holder.released:
+        parts.append(
+            f"it reached {size(holder.size_bytes)} and was released" if holder.size_bytes else "released"
+        )
+    return "; ".join(parts)
+
+
+def _places(sites: Sequence[Site]) -> str:
+    return " or ".join(f"{site.file}:{site.line}" for site in sites)
