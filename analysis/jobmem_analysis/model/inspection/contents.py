@@ -1,35 +1,128 @@
-"""What memory is made of, in any language."""
+"""What memory is made of, in any language. Amounts are estimated from a few hundred addresses."""
 
 from dataclasses import dataclass
+from typing import Literal
+
+Keeper = Literal["nothing", "garbage", "hidden-cycle", "library", "python", "native", "unknown"]
+"""Where the pointers to a block lead back to.
+
+- `nothing`: no word of the process's memory points at it.
+- `garbage`: cycles that nothing else refers to, which the collector would free.
+- `hidden-cycle`: the same, but through an object that the collector cannot see into, such as an ndarray.
+- `library`: Python objects that C or C++ code keeps.
+- `python`: Python objects that something still refers to.
+- `native`: other blocks, or a library's variables, and no Python object.
+- `unknown`: the search did not get that far.
+"""
 
 
 @dataclass(frozen=True)
 class Portion:
-    """One Python type, C++ class or block size."""
+    """One Python type or C++ class."""
 
     name: str
     count: float
-    size_bytes: float | None = None
+    size_bytes: float
+    library: str | None = None
+
+
+@dataclass(frozen=True)
+class BlockSize:
+    """Blocks that are in use in `malloc`, of one size or of a range, and are no Python objects."""
+
+    least_bytes: int
+    most_bytes: int
+    count: float
+    size_bytes: float
+
+
+@dataclass(frozen=True)
+class Trail:
+    """The way back from some of the new blocks, pointer by pointer."""
+
+    keeper: Keeper
+    share: float
+    """Of the new memory that is in use."""
+    types: tuple[str, ...] = ()
+    """The Python objects on the way, the nearest first."""
+    classes: tuple[str, ...] = ()
     library: str | None = None
 
 
 @dataclass(frozen=True)
 class Contents:
-    """A census of the memory that one process had lately gained."""
+    """A census of the memory that one process gained from `since_s` on, and still had at `time_s`."""
 
     time_s: float
     pid: int
+    since_s: float = 0.0
+    gained_bytes: float = 0.0
+    python_bytes: float = 0.0
+    """Of the gain: Python objects, and their small tables."""
+    malloc_bytes: float = 0.0
+    """Of the gain: other blocks in use in `malloc`."""
+    free_bytes: float = 0.0
+    """Of the gain: free inside `malloc` or Python's allocator."""
+    outside_bytes: float = 0.0
+    """Of the gain: in neither allocator."""
     types: tuple[Portion, ...] = ()
     classes: tuple[Portion, ...] = ()
-    blocks: tuple[Portion, ...] = ()
-    malloc_free_bytes: float | None = None
-    """Of the whole process: resident, but free inside `malloc`."""
-    outside_malloc_bytes: float | None = None
+    blocks: tuple[BlockSize, ...] = ()
+    trails: tuple[Trail, ...] = ()
+    """The largest share first. Empty if no search was made."""
+    resident_bytes: float = 0.0
+    """Of the whole process, as are the next three."""
+    malloc_free_bytes: float = 0.0
+    python_free_bytes: float = 0.0
+    outside_malloc_bytes: float = 0.0
+    allocators: tuple[str, ...] = ()
+    """Loaded libraries that are known to map memory for themselves, such as `jemalloc` or `arrow`."""
+    in_python: bool = False
+    collector_off: bool = False
+    given_back_share: float | None = None
+    """Set by the analysis: how much of what the process gained while it grew, it also gave back."""
+
+    @property
+    def seconds(self) -> float:
+        return self.time_s - self.since_s
+
+    @property
+    def idle_bytes(self) -> float:
+        """Of the whole process: freed, but kept by an allocator."""
+        return self.malloc_free_bytes + self.python_free_bytes
 
 
 @dataclass(frozen=True)
 class JvmHeap:
+    """What a JVM's heap held after its collections."""
+
     pid: int
     times_s: tuple[float, ...]
     after_collection_bytes: tuple[float, ...]
     most_bytes: float | None = None
+    old_collected: tuple[bool, ...] = ()
+    """Whether the old generation was collected since the reading before. If not, it holds garbage too."""
+
+
+@dataclass(frozen=True)
+class HeapTrend:
+    """What the readings of one JVM show."""
+
+    pid: int
+    state: Literal["rising", "level", "unclear"]
+    """`unclear`: it rose, but the old generation was not collected, or there were too few collections."""
+    since_s: float
+    until_s: float
+    first_bytes: float
+    last_bytes: float
+    most_bytes: float | None
+
+    @property
+    def rate_per_second(self) -> float:
+        return (self.last_bytes - self.first_bytes) / max(self.until_s - self.since_s, 1e-9)
+
+    @property
+    def seconds_to_full(self) -> float | None:
+        if not self.most_bytes or self.rate_per_second <= 0:
+            return None
+        return max(0.0, self.most_bytes - self.last_bytes) / self.rate_per_second

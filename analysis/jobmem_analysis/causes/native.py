@@ -1,0 +1,151 @@
+"""What kind of growth it is when no holder explains it, from what the new memory is made of.
+
+Each mechanism needs evidence of its own. Where there is none, the census is given with no name on it.
+"""
+
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+
+from jobmem_analysis.model.columns import process_series, values
+from jobmem_analysis.model.diagnosis import Explanation
+from jobmem_analysis.model.growth import Growth, growth_window
+from jobmem_analysis.model.inspection.contents import Contents, Trail
+from jobmem_analysis.model.run import Track
+from jobmem_analysis.verdict.jvm_heap import heap_trends
+from jobmem_exporter.base.units import MIB
+
+# A part of the new memory, or the trails that end alike, speak for the whole from this share on.
+_MAIN_SHARE = 0.4
+# Objects with virtual functions are a small part even of a heap that is all C++.
+_CLASSES_SHARE = 0.1
+# Under these, Python's own large objects lie outside glibc's heap too.
+_REPLACE_MALLOC = frozenset({"jemalloc", "tcmalloc", "mimalloc"})
+# A purge is rare and deep, unlike the rise and fall of the work in hand.
+_LEAST_GIVEN_BACK, _RISES_TO_A_PURGE, _PURGE_DEPTH = 0.1, 4, 2
+_LEAST_RETAINED_BYTES = 64 * MIB
+# A collector wants some times more room than what it keeps.
+_JVM_SHARE = 0.2
+
+
+def explain_contents(
+    track: Track, pids: tuple[int, ...], growth: Growth, rate_per_second: float | None
+) -> Explanation | None:
+    """`pids` are the processes that grew; none if that is not known."""
+    trend = next((trend for trend in heap_trends(track) if not pids or trend.pid in pids), None)
+    own = [each for each in _censuses(track) if not pids or each.pid in pids]
+    contents = _during(own, *growth_window(growth))
+    if trend and not (contents and contents.malloc_bytes >= _MAIN_SHARE * contents.gained_bytes):
+        keeps_pace = trend.state == "unclear" and trend.rate_per_second >= _JVM_SHARE * (rate_per_second or 0)
+        return Explanation(mechanism="jvm-heap" if trend.state == "rising" or keeps_pace else None)
+    if growth.verdict != "leak" and (kept := _retained(own, (growth.amount or 0) / max(len(pids), 1))):
+        return Explanation(mechanism="allocator-retention", contents=kept)
+    if contents is None:
+        return None
+    if contents.outside_bytes >= _MAIN_SHARE * contents.gained_bytes:
+        contents = replace(contents, given_back_share=_given_back(track, contents.pid, growth))
+    programs = track.inspection.programs if track.inspection else ()
+    in_java = any(each.pid == contents.pid and each.language == "java" for each in programs)
+    return Explanation(mechanism=_mechanism(contents, growth, in_java), contents=contents)
+
+
+def retention(track: Track) -> Contents | None:
+    """The last census of a process much of whose memory is free inside its allocators, whatever its curve."""
+    return _retained(_censuses(track), 0)
+
+
+def _censuses(track: Track) -> list[Contents]:
+    return list(track.inspection.contents) if track.inspection else []
+
+
+def _retained(censuses: list[Contents], grown_bytes: float) -> Contents | None:
+    latest = max(
+        {each.pid: each for each in censuses}.values(), key=lambda each: each.idle_bytes, default=None
+    )
+    if latest is None:
+        return None
+    enough = _MAIN_SHARE * grown_bytes or max(_MAIN_SHARE * latest.resident_bytes, _LEAST_RETAINED_BYTES)
+    return latest if latest.idle_bytes >= enough else None
+
+
+def _during(censuses: list[Contents], start_s: float, end_s: float) -> Contents | None:
+    """The latest, as the first ones show start-up, or an earlier one like it whose search got further."""
+    within = [
+        each
+        for each in censuses
+        if each.gained_bytes > 0
+        and 2 * (min(each.time_s, end_s) - max(each.since_s, start_s)) >= min(each.seconds, end_s - start_s)
+    ]
+    if not within:
+        return None
+    grown: Counter[int] = Counter()
+    for each in within:
+        grown[each.pid] += round(each.gained_bytes)
+    latest = next(each for each in reversed(within) if 2 * grown[each.pid] >= max(grown.values()))
+    alike = [each for each in reversed(within) if _main_part(each) == _main_part(latest)]
+    return next((each for each in alike if _traced_share(each) > 1 - _MAIN_SHARE), None) or max(
+        alike, key=_traced_share
+    )
+
+
+def _main_part(contents: Contents) -> int:
+    in_use = contents.python_bytes + contents.malloc_bytes
+    return int(np.argmax([in_use, contents.free_bytes, contents.outside_bytes]))
+
+
+def _traced_share(contents: Contents) -> float:
+    return sum(trail.share for trail in contents.trails if trail.keeper != "unknown")
+
+
+def _mechanism(contents: Contents, growth: Growth, in_java: bool) -> str | None:
+    in_use = contents.python_bytes + contents.malloc_bytes
+    main = max(in_use, contents.free_bytes, contents.outside_bytes)
+    has_classes = sum(each.size_bytes for each in contents.classes) >= _CLASSES_SHARE * contents.gained_bytes
+    if main < _MAIN_SHARE * contents.gained_bytes:
+        return None
+    if main == contents.free_bytes:
+        return "fragmentation" if growth.verdict == "leak" else "allocator-retention"
+    if main == contents.outside_bytes:
+        if in_java:
+            return None
+        if contents.given_back_share:
+            return "allocator-retention"
+        may_be_python = contents.in_python and _REPLACE_MALLOC & set(contents.allocators)
+        return None if may_be_python and not has_classes else "native"
+    if not contents.in_python:
+        return "native"
+    shares: dict[str | None, float] = {}
+    for trail in contents.trails:
+        if trail.keeper != "unknown":
+            name = _by_trail(trail, contents.collector_off)
+            shares[name] = shares.get(name, 0) + trail.share
+    if shares and max(shares.values()) >= _MAIN_SHARE:
+        return max(shares, key=lambda name: shares[name])
+    return "native" if has_classes and contents.malloc_bytes > contents.python_bytes else None
+
+
+def _by_trail(trail: Trail, collector_off: bool) -> str | None:
+    if trail.keeper == "garbage":
+        return "gc-disabled" if collector_off else "uncollected-cycles"
+    if trail.keeper == "hidden-cycle":
+        return "uncollectable-cycles"
+    if trail.keeper == "python":
+        return None
+    return "lost-references" if trail.types else "native"
+
+
+def _given_back(track: Track, pid: int, growth: Growth) -> float | None:
+    start_s, end_s = growth_window(growth)
+    times_s = values(track.processes, "time_s")
+    rows = track.processes[
+        (values(track.processes, "pid") == pid) & (times_s >= start_s) & (times_s <= end_s)
+    ]
+    # The last fall may be the process's own end.
+    changes = np.diff(process_series(rows, "anon"))[:-1]
+    rises, falls = changes[changes >= MIB], -changes[changes <= -MIB]
+    if not len(falls) or len(rises) < _RISES_TO_A_PURGE * len(falls):
+        return None
+    share = float(falls.sum() / rises.sum())
+    deep = np.median(falls) >= _PURGE_DEPTH * np.median(rises)
+    return share if deep and _LEAST_GIVEN_BACK <= share < 1 else None

@@ -1,0 +1,68 @@
+"""Whether what a JVM keeps after its collections is rising. Its resident size shows only what it reserved."""
+
+from typing import Literal
+
+from jobmem_analysis.model.inspection.contents import HeapTrend, JvmHeap
+from jobmem_analysis.model.run import Track
+from jobmem_exporter.base.units import MIB
+
+# What happens to be in hand at a collection moves the figure by about this much.
+_NOISE_BYTES, _NOISE_SHARE = 8 * MIB, 0.05
+_LEAST_READINGS = 3
+# A rise that has slowed to less than this share of its earlier pace is levelling off.
+_STILL_RISING = 0.3
+# One concurrent cycle only marks the garbage, and later collections remove it.
+_LEAST_OLD_COLLECTIONS = 2
+_FULL_SHARE = 0.85
+
+
+def heap_trends(track: Track) -> list[HeapTrend]:
+    """One for each JVM, the fastest rise first."""
+    heaps = track.inspection.jvm_heaps if track.inspection else ()
+    trends = [heap_trend(heap) for heap in heaps if heap.times_s]
+    return sorted(trends, key=lambda trend: (trend.state != "rising", -trend.rate_per_second))
+
+
+def heap_trend(heap: JvmHeap) -> HeapTrend:
+    """Compares the lowest readings of three equal spans: of the whole run, and then of its last third."""
+    readings = list(zip(heap.times_s, heap.after_collection_bytes, strict=True))
+    first_s, last_s = heap.times_s[0], heap.times_s[-1]
+    old_s = [time_s for time_s, old in zip(heap.times_s, heap.old_collected, strict=False) if old]
+
+    def trend(state: Literal["rising", "level", "unclear"], first: tuple[float, float]) -> HeapTrend:
+        return HeapTrend(heap.pid, state, first[0], last_s, first[1], readings[-1][1], heap.most_bytes)
+
+    lows = _lows(readings, first_s, last_s)
+    for each in (lows, _lows(readings, last_s - (last_s - first_s) / 3, last_s)):
+        if _keeps_rising([size for _, size in each]):
+            collected = sum(time_s >= each[1][0] for time_s in old_s)
+            full = heap.most_bytes is not None and readings[-1][1] >= _FULL_SHARE * heap.most_bytes
+            if collected >= (1 if full else _LEAST_OLD_COLLECTIONS) and old_s[-1] >= each[2][0]:
+                return trend("rising", each[0])
+            if each is lows:
+                return trend("unclear", each[0])
+    if len(readings) < _LEAST_READINGS or len(lows) < 2:
+        return trend("unclear", readings[0])
+    # After the last collection of the old generation, garbage gathers there again.
+    latest = min(size for time_s, size in readings if time_s >= max([lows[-1][0], *old_s[-2:-1]]))
+    return trend("unclear" if _rose(lows[-2][1], latest) else "level", lows[-2])
+
+
+def _lows(readings: list[tuple[float, float]], first_s: float, last_s: float) -> list[tuple[float, float]]:
+    thirds: dict[int, list[tuple[float, float]]] = {}
+    for time_s, size in readings:
+        if time_s >= first_s:
+            third = min(2, int(3 * (time_s - first_s) / max(last_s - first_s, 1e-9)))
+            thirds.setdefault(third, []).append((time_s, size))
+    return [min(third, key=lambda reading: reading[1]) for third in thirds.values()]
+
+
+def _keeps_rising(lows: list[float]) -> bool:
+    if len(lows) < 3:
+        return False
+    early, middle, late = lows
+    return _rose(early, middle) and _rose(middle, late) and late - middle >= _STILL_RISING * (middle - early)
+
+
+def _rose(before: float, after: float) -> bool:
+    return after - before > _NOISE_BYTES + _NOISE_SHARE * before

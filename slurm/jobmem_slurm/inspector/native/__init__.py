@@ -1,0 +1,1 @@
+"""What the memory that a process gained is made of, in any language."""
