@@ -1,8 +1,6 @@
-import re
-from importlib.resources import files
-
 import click
 
+from jobmem_analysis.reports import guide
 from jobmem_exporter.base.errors import NotFoundError
 
 
@@ -13,12 +11,7 @@ def command(section: str | None) -> None:
 
     SECTION is the name that a report gives, such as kept-results. Left out, it is the whole guide.
     """
-    text = files("jobmem").joinpath("diagnoses.md").read_text(encoding="utf-8")
-    sections = {_anchor(part.partition("\n")[0]): part for part in re.split(r"\n(?=## )", text)[1:]}
-    if section is not None and _anchor(section) not in sections:
+    sections = guide.sections()
+    if section is not None and guide.anchor(section) not in sections:
         raise NotFoundError(f"The guide has no section {section!r}. It has: {', '.join(sections)}.")
-    click.echo(text if section is None else sections[_anchor(section)], nl=False)
-
-
-def _anchor(heading: str) -> str:
-    return "-".join(re.findall(r"\w+", heading.lower()))
+    click.echo(guide.whole() if section is None else sections[guide.anchor(section)], nl=False)

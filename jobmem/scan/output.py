@@ -12,7 +12,7 @@ from jobmem.scan.ranking import ScannedJob, ScannedNode
 from jobmem_analysis.model.diagnosis import COUNTED
 from jobmem_analysis.model.growth import WORST_FIRST
 from jobmem_analysis.readers.prometheus.store import Period
-from jobmem_exporter.base.text import aligned, counted, printable
+from jobmem_exporter.base.text import aligned, counted, printable, spreadsheet_text
 from jobmem_exporter.base.units import count_rate, duration, size, size_rate
 
 FIELDS = (
@@ -20,8 +20,6 @@ FIELDS = (
     "started_at", "seconds", "nodes", "node", "resource", "rate_per_second", "peak_held_bytes", "limit_bytes",
     "seconds_to_limit", "threatens_limit",
 )  # fmt: skip
-# A spreadsheet runs a cell that starts with one of these, in either width, as a formula.
-_FORMULA_STARTS = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")
 _LONGEST_NAME = 24
 _HEADING = ("JOB", "USER", "RUN OR NAME", "VERDICT", "ENDING", "GROWTH", "PEAK", "LIMIT", "LIMIT IN")
 
@@ -71,10 +69,7 @@ def write_csv(jobs: Sequence[ScannedJob], stream: TextIO) -> None:
 
 
 def _cell(value: object) -> object:
-    if not isinstance(value, str):
-        return value
-    text = printable(value)
-    return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text
+    return spreadsheet_text(value) if isinstance(value, str) else value
 
 
 def write_table(jobs: Sequence[ScannedJob], period: Period, top: int, url: str, stream: TextIO) -> None:

@@ -2,10 +2,18 @@
 
 from collections.abc import Sequence
 
+# A spreadsheet runs a cell that starts with one of these, in either width, as a formula.
+_FORMULA_STARTS = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")
+
 
 def printable(text: str) -> str:
     """Spell out control characters, so that a name cannot steer a terminal or forge a log line."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def spreadsheet_text(text: str) -> str:
+    text = printable(text)
+    return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text
 
 
 def counted(count: int, noun: str) -> str:

@@ -14,6 +14,14 @@ _LEAST_SHARE = 0.005
 # Phases that nobody marked are worth a line in a healthy job's report if their peaks differ by this factor.
 _TELLING_FACTOR = 1.25
 _LONG_SHARE = 0.1
+PHASE_HEADINGS = ("Phase", "Times", "Lasted", "Peak held", "Peak was", "Net growth")
+
+
+def phase_cells(phase: Phase, among: Sequence[Phase]) -> tuple[str, ...]:
+    """A row under `PHASE_HEADINGS`."""
+    growth = growth_text(phase.growth_bytes, max(each.peak_bytes for each in among)) or "0"
+    times = f"{len(phase.visits):,}"
+    return phase.name, times, duration(phase.seconds), size(phase.peak_bytes), which_visit(phase), growth
 
 
 def named(visit: Visit) -> str:
@@ -25,14 +33,14 @@ def phase_lines(node: NodeDiagnosis) -> list[str]:
     """One line for a healthy job, and otherwise one for each phase."""
     phases = node.phases
     if len(phases) < 2:
-        return _death(node)
+        return death_lines(node)
     top = max(phase.peak_bytes for phase in phases)
     if node.severity or node.verdict == "leak":
         shown = foremost(phases, _MOST_PHASES)
         more = (
             [f"and {len(phases) - len(shown):,} more; --json lists all"] if len(phases) > len(shown) else []
         )
-        return [*_death(node), *(_line(phase, top) for phase in shown), *more]
+        return [*death_lines(node), *(_line(phase, top) for phase in shown), *more]
     seconds = sum(phase.seconds for phase in phases)
     lowest = min((phase.peak_bytes for phase in phases if phase.seconds >= _LONG_SHARE * seconds), default=0)
     if not node.track.marks and top < _TELLING_FACTOR * lowest:
@@ -71,7 +79,7 @@ def which_visit(phase: Phase) -> str:
     return f"time {phase.visits.index(phase.highest) + 1:,} of {len(peaks):,}"
 
 
-def _death(node: NodeDiagnosis) -> list[str]:
+def death_lines(node: NodeDiagnosis) -> list[str]:
     times, kills = values(node.track.job, "time_s"), kill_rows(node.track)
     if not node.out_of_memory or not len(times):
         return []
