@@ -2,10 +2,12 @@
  *
  *   device UUID PARENT SLICE USED TOTAL ERROR   PARENT is a row number, or -1; a TOTAL of 0 is "not supported"
  *   process ROW KIND PID BYTES                  KIND is c(ompute), g(raphics) or m(ps); BYTES -1 is unknown
+ *   file PATH                                   the device above is refused if a cgroup forbids this file
  *   init ERROR | hang | crash | wide            "wide" writes the 32-byte v3 records of some 535 drivers
  *
  * Built with -DOLD_DRIVER it lacks the newer symbols. While it is initialised, $NVML_SCENE.open exists.
  */
+#include <errno.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -23,7 +25,7 @@ static int n_devices, n_processes, init_error, wide;
 
 static void load(void) {
     FILE *scene = fopen(getenv("NVML_SCENE"), "r");
-    char line[256];
+    char line[256], path[256];
     n_devices = n_processes = init_error = wide = 0;
     while (scene && fgets(line, sizeof line, scene)) {
         Device *d = &devices[n_devices];
@@ -31,6 +33,7 @@ static void load(void) {
         n_devices += sscanf(line, "device %63s %d %d %llu %llu %d", d->uuid, &d->parent, &d->slice, &d->used,
                             &d->total, &d->error) == 6;
         n_processes += sscanf(line, "process %d %c %u %lld", &p->row, &p->kind, &p->pid, &p->bytes) == 4;
+        if (sscanf(line, "file %255s", path) == 1 && access(path, R_OK) && errno == EPERM) d[-1].error = NO_PERMISSION;
         sscanf(line, "init %d", &init_error);
         wide |= !strncmp(line, "wide", 4);
         if (!strncmp(line, "crash", 5)) raise(SIGKILL);

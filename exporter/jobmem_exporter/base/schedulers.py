@@ -61,6 +61,8 @@ SCHEDULERS = (
     ),
 )
 _PATTERNS = [(each, re.compile(f"/{each.cgroup}(?=/|\\Z)", re.ASCII)) for each in SCHEDULERS]
+# salloc's interactive step is 4294967290. From Slurm 26.05 a batch script's is printed as -5.
+_FIRST_SPECIAL_STEP = 0xFFFFFFF0
 _STEP_DAEMON = re.compile(rb"slurmstepd: \[(\d+)\.")
 
 
@@ -85,6 +87,12 @@ class JobCgroup(NamedTuple):
 
 def whole_number(text: str | None) -> int | None:
     return int(text) if text and re.fullmatch(r"[0-9]{1,18}", text) else None
+
+
+def is_task_step(step_id: str | None) -> bool:
+    """Whether this SLURM_STEP_ID is that of srun's tasks. Batch scripts and salloc's shell have one too."""
+    number = whole_number(step_id)
+    return number is not None and number < _FIRST_SPECIAL_STEP
 
 
 def match_environment(environment: Mapping[str, str]) -> JobIdentity | None:

@@ -22,6 +22,9 @@ FIRST_RETRY_SECONDS = 30
 LONGEST_RETRY_SECONDS = 1800
 
 _HUNG = "a call to the NVIDIA driver hung"
+_NO_DRIVER = (
+    "GPU memory is missing because the job's GPUs have no NVIDIA driver here. Other makes are not read."
+)
 _LIBRARY = "libnvidia-ml.so.1"
 _DRIVER_FILES = ("/proc/driver/nvidia", "/dev/nvidiactl", "/dev/nvgpu", "/dev/dxg")
 
@@ -33,9 +36,11 @@ def _may_have_driver() -> bool:
 
 
 class GpuWatcher:
-    def __init__(self, deadline_seconds: float = DEADLINE_SECONDS) -> None:
+    def __init__(self, deadline_seconds: float = DEADLINE_SECONDS, given_gpus: int = 0) -> None:
+        """`given_gpus` is how many the scheduler gave the job here, so that fewer is a problem."""
         self.problem: str | None = None
         """Why figures are missing now. None if all is well, or there is simply no driver."""
+        self._given_gpus = given_gpus
         self._deadline_seconds = deadline_seconds
         self._child: Popen[bytes] | None = None
         self._asked_at: float | None = None
@@ -87,6 +92,7 @@ class GpuWatcher:
         if not self._reaped() or time.monotonic() < self._retry_at:
             return
         if not _may_have_driver():
+            self.problem = _NO_DRIVER if self._given_gpus else None
             self._retry_at = time.monotonic() + FIRST_RETRY_SECONDS
             return
         import subprocess
@@ -124,6 +130,7 @@ class GpuWatcher:
                 self._stop("the process that calls the NVIDIA driver crashed")
             elif self._unread == b"null\n":
                 self._stop(None)
+                self.problem = _NO_DRIVER if self._given_gpus else None
             elif self._unread.endswith(b"\n"):
                 self._accept(*json.loads(self._unread))
 
@@ -132,6 +139,8 @@ class GpuWatcher:
             GpuSample(uuid, name, used, total, {int(pid): size for pid, size in sizes.items()})
             for uuid, name, used, total, sizes in rows
         ]
+        if len(devices) < self._given_gpus and not problems:
+            problems = [f"the recorder may open {'only some' if devices else 'none'} of the job's GPUs"]
         self._devices = devices if devices or not problems else None
         self.problem = _sentence("; ".join(problems))
         self._asked_at, self._unread, self._answered_at = None, b"", time.monotonic()

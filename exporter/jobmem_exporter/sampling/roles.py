@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from jobmem_exporter.base.launchers import WRAPPERS
 from jobmem_exporter.base.sample import Role
+from jobmem_exporter.sources.proc import Process
 
 
 class Relative(NamedTuple):
@@ -13,6 +14,22 @@ class Relative(NamedTuple):
     program: str | None
     image: int
     rank: int | None
+
+
+def with_distinct_images(processes: list[Process]) -> list[Process]:
+    """For processes given eldest first. Without address randomisation, unrelated programs share an image."""
+    taken: set[int] = set()
+    renamed: dict[tuple[int, int], int] = {}
+    distinct = []
+    for process in processes:
+        pid, stat, _ = process
+        clashes = stat.image and not stat.forked and stat.image in taken
+        taken.add(stat.image)
+        if image := -pid if clashes else stat.forked and renamed.get((stat.ppid, stat.image)):
+            renamed[pid, stat.image] = image
+            process = process._replace(stat=stat._replace(image=image))
+        distinct.append(process)
+    return distinct
 
 
 def assign_roles(processes: dict[int, Relative], earlier: dict[int, Role]) -> dict[int, Role]:

@@ -10,7 +10,7 @@ from jobmem_exporter.base.units import MIB
 from jobmem_exporter.launch import HELPER_NAME_PREFIX, WITNESS_COMMAND
 from jobmem_exporter.sampling.budget import Budget
 from jobmem_exporter.sampling.fork_sharing import Sharing
-from jobmem_exporter.sampling.roles import Relative, assign_roles
+from jobmem_exporter.sampling.roles import Relative, assign_roles, with_distinct_images
 from jobmem_exporter.sampling.shared_memory import SharedMemory
 from jobmem_exporter.sources import node, proc
 from jobmem_exporter.sources.cgroup import Cgroup, Memory
@@ -168,6 +168,7 @@ class Sampler:
         """The job's live processes, eldest first, without our own."""
         found = self._rereader.read(pids, swapping)
         found.sort(key=lambda process: (process.stat.start_ticks, process.pid))
+        found = with_distinct_images(found)
         before = self._known
         self._known = {process.pid: self._recognise(process) for process in found}
         processes = [process for process in found if not self._known[process.pid].ours]

@@ -4,11 +4,13 @@ import os
 import re
 from typing import NamedTuple
 
+from jobmem_exporter.base.schedulers import is_task_step
 from jobmem_exporter.sources.files import parse_counters, read, read_all
 
 TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 # The most specific launcher first: torchrun inside an srun task numbers its own children.
 _RANK_VARIABLES = (b"RANK", b"OMPI_COMM_WORLD_RANK", b"PMI_RANK", b"PMIX_RANK", b"SLURM_PROCID")
+_PF_FORKNOEXEC = 0x40
 _SIZES = re.compile(
     rb"\nVmHWM:\s+(\d{1,18}) kB\n.*?\nRssAnon:\s+(\d{1,18}) kB\nRssFile:\s+(\d{1,18}) kB"
     rb"\nRssShmem:\s+(\d{1,18}) kB\n.*?\nVmSwap:\s+(\d{1,18})",
@@ -26,6 +28,8 @@ class Stat(NamedTuple):
     start_ticks: int
     image: int
     """Where the stack starts: forks share it until they exec. 0 for another user's process."""
+    forked: bool
+    """It has not run a program of its own since."""
 
 
 class Sizes(NamedTuple):
@@ -55,6 +59,7 @@ def parse_stat(text: bytes) -> Stat | None:
             int(fields[17]),
             int(fields[19]),
             int(fields[25]),
+            bool(int(fields[6]) & _PF_FORKNOEXEC),
         )
     except (IndexError, ValueError, OverflowError):
         return None
@@ -68,7 +73,7 @@ def parse_status(text: bytes) -> Sizes | None:
 
 def parse_rank(environ: bytes) -> int | None:
     variables = dict(entry.partition(b"=")[::2] for entry in environ.split(b"\0"))
-    if b"SLURM_STEP_ID" not in variables:
+    if not is_task_step(variables.get(b"SLURM_STEP_ID", b"").decode(errors="replace")):
         variables.pop(b"SLURM_PROCID", None)  # a batch script has one too, and is no rank
     values = (variables.get(name, b"") for name in _RANK_VARIABLES)
     return next((int(value) for value in values if value.isdigit() and len(value) < 10), None)

@@ -4,7 +4,7 @@ import zlib
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from jobmem_exporter.base.schedulers import JobIdentity, whole_number
+from jobmem_exporter.base.schedulers import JobIdentity, is_task_step, whole_number
 from jobmem_exporter.recording import store
 from jobmem_slurm.common.plan import LOCAL_SUBMITIT
 
@@ -24,7 +24,7 @@ def place_of(job: JobIdentity | None, environment: Mapping[str, str]) -> Place |
         return _under_open_mpi(job, environment)
     if job and job.scheduler == LOCAL_SUBMITIT:
         return _under_local_submitit(job, environment)
-    if job and job.scheduler == "slurm":
+    if job and job.scheduler == "slurm" and is_task_step(environment.get("SLURM_STEP_ID")):
         return _under_srun(job, environment)
     return None
 
@@ -47,7 +47,7 @@ def _under_srun(job: JobIdentity, environment: Mapping[str, str]) -> Place | Non
     if not tasks or (_number(environment, "PMI_SIZE") or tasks) == 1:
         return None
     rank = _number(environment, "PMI_RANK", "SLURM_PROCID")
-    return _place(job, rank, environment.get("SLURM_STEP_ID", "0"), _srun_port(environment))
+    return _place(job, rank, environment["SLURM_STEP_ID"], _srun_port(environment))
 
 
 def _srun_port(environment: Mapping[str, str]) -> str:

@@ -43,15 +43,20 @@ def parse_state(text: str, job_id: str) -> JobState | None:
 
 def ask_state(job_id: str) -> JobState | None:
     columns = ",".join(f"{name}:|" for name in _FIELDS)
+    answer = ask("squeue", "--noheader", "--states=all", f"--jobs={job_id}", f"--Format={columns}")
+    return parse_state(answer, job_id)
+
+
+def ask(*command: str) -> str:
+    """What one of Slurm's clients prints, or nothing if it does not answer in time."""
     try:
-        answer = subprocess.run(
-            ["squeue", "--noheader", "--states=all", f"--jobs={job_id}", f"--Format={columns}"],
+        return subprocess.run(
+            command,
             stdin=subprocess.DEVNULL,
             capture_output=True,
             errors="replace",
             env={name: value for name, value in os.environ.items() if not name.startswith("SQUEUE_")},
             timeout=_ANSWER_SECONDS,
-        )
+        ).stdout
     except (OSError, subprocess.TimeoutExpired):
-        return None
-    return parse_state(answer.stdout, job_id)
+        return ""

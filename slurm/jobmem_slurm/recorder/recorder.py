@@ -13,6 +13,8 @@ from jobmem_exporter.recording.format import End, end_line, mark_line, other_nod
 from jobmem_exporter.recording.rows import reading_seconds
 from jobmem_exporter.sampling.gpu_watcher import GpuWatcher
 from jobmem_exporter.sources.cgroup import cgroup_of, job_cgroup
+from jobmem_exporter.sources.proc import read_process
+from jobmem_slurm.cluster.gpus import visible_here
 from jobmem_slurm.cluster.peers import Peers
 from jobmem_slurm.common.handover import Summary
 from jobmem_slurm.common.marks import MarkListener, clock
@@ -26,6 +28,7 @@ from jobmem_slurm.recorder.tmpfs_watch import CLOSE_WATCH_SECONDS, TmpfsWatch
 
 # A job that marks without pause wakes us this often between two readings, and no more.
 _MOST_WAKES = 8
+_HELPERS_SECONDS = 2.0
 # How submitit exits after a checkpoint.
 _LOCAL_REQUEUE_CODE, _SLURM_REQUEUE_CODE = 144, 255
 _NO_CGROUP = (
@@ -42,7 +45,10 @@ class Recorder:
         cgroup = cgroup_of(os.getpid())
         job = job_cgroup(cgroup) if plan.header.scope == "job" else None
         self._scope = WholeJob(plan, job) if job else Command(plan, cgroup)
-        self._gpus, self._tmpfs = GpuWatcher(), TmpfsWatch()
+        self._gpus, self._tmpfs = (
+            GpuWatcher(given_gpus=visible_here(os.environ, plan.header.rank)),
+            TmpfsWatch(),
+        )
         self._attribution = GpuAttribution()
         self._alarms = Alarms(plan, peers, self._journal)
         self._last: tuple[Sample, list[GpuSample] | None, ShmSample] | None = None
@@ -131,10 +137,10 @@ class Recorder:
         self._keep_kills(seconds, kills)
         if exit and isinstance(self._scope, WholeJob):
             self._scope.end_leftovers()
-        elif exit and header.scope == "command" and not self._plan.other_nodes and sample.processes:
+        elif exit and header.scope == "command" and not self._plan.other_nodes and (left := _staying(sample)):
             self._journal.note(
                 seconds,
-                f"The command left {counted(len(sample.processes), 'process')} running, and the recording"
+                f"The command left {counted(left, 'process')} running, and the recording"
                 " ends with the command. To follow them, make the command wait for them.",
             )
         ending = self._ending(exit, bool(kills)) if exit else "oom-kill" if kills else "unknown"
@@ -171,6 +177,14 @@ class Recorder:
             state = ask_state(header.job_id)
             return (state and state.ending(header.attempt)) or ending
         return ending
+
+
+def _staying(sample: Sample) -> int:
+    """How many processes stay. The helpers of multiprocessing, joblib and Dask soon follow their parent."""
+    pids, deadline = [identity.pid for identity, _ in sample.processes], clock() + _HELPERS_SECONDS
+    while (pids := list(filter(read_process, pids))) and clock() < deadline:
+        time.sleep(0.02)
+    return len(pids)
 
 
 def main(arguments: list[str]) -> int:

@@ -23,7 +23,8 @@ VALUES = (
 )  # fmt: skip
 SHORT_FLAGS = "HOQsvW"
 SHORT_VALUES = "abcdeimnopqtwxABCDFGJLMNS"
-NOT_SUBMITTING = ("help", "usage", "version", "test-only")
+# With these sbatch runs no script of the user's.
+NOT_SUBMITTING = ("help", "usage", "version", "test-only", "external")
 WRAP = ("wr", "wra", "wrap")
 COMPONENT_SEPARATOR = ":"
 ASK_SECONDS = 20
@@ -41,14 +42,14 @@ class CommandLine:
     """Where in `words` the text of the last `--wrap` is. With neither, the script is on standard input."""
     chdir: str = ""
     submits: bool = True
-    """False if sbatch will only print something: help, an estimate, or that it knows no such option."""
+    """False if there is nothing to wrap, as when sbatch will only print help, an estimate or an error."""
 
 
 def ask_sbatch(option: str) -> bool | None:
-    """Whether the option takes the next word; None if sbatch rejects it. An empty script submits nothing."""
+    """Whether the option takes the next word; None if sbatch rejects it."""
     try:
         answer = subprocess.run(
-            ["sbatch", option],
+            ["sbatch", "--test-only", option],
             stdin=subprocess.DEVNULL,
             capture_output=True,
             env=os.environ | {"LC_ALL": "C"},

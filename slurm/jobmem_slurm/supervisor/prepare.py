@@ -5,7 +5,7 @@ import time
 from collections.abc import Mapping
 
 from jobmem_exporter.base.launchers import ACROSS_NODES
-from jobmem_exporter.base.schedulers import JobIdentity, match_environment, whole_number
+from jobmem_exporter.base.schedulers import JobIdentity, is_task_step, match_environment, whole_number
 from jobmem_exporter.base.units import MIB
 from jobmem_exporter.recording import store
 from jobmem_exporter.recording.header import Header
@@ -44,7 +44,8 @@ def make_plan(options: Options, program: str) -> Plan:
     )
     if job:
         header = header._replace(**job._replace(name=job.name or name)._asdict())
-    launches = options.scope == "job" or (name in ACROSS_NODES and "SLURM_STEP_ID" not in environment)
+    in_task = is_task_step(environment.get("SLURM_STEP_ID"))
+    launches = options.scope == "job" or (name in ACROSS_NODES and not in_task)
     return Plan(
         header,
         store.new_stem(store.run_folder(header.run_id, options.runs), header),
@@ -52,7 +53,7 @@ def make_plan(options: Options, program: str) -> Plan:
         f"jobmem/{os.urandom(6).hex()}",
         options.interval_seconds,
         options.oom_signal,
-        other_nodes=sum(nodes for nodes, _ in steps_for(environment)) if in_slurm and launches else 0,
+        other_nodes=sum(step.nodes for step in steps_for(environment)) if in_slurm and launches else 0,
         asks_slurm=asks_slurm,
         oom_score_rise=_oom_score_rise() if job else 0,
     )

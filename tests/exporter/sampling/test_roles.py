@@ -1,4 +1,21 @@
+import subprocess
+import sys
+from contextlib import ExitStack
+
+import pytest
+
+from jobmem_exporter.base.units import MIB
 from jobmem_exporter.sampling.roles import Relative, assign_roles
+from jobmem_exporter.sampling.sampler import Sampler
+from jobmem_exporter.sources.proc import parse_rank
+
+RANK_WITH_A_WORKER = """
+import os, sys
+kept = b"x" * (40 << 20)
+if worker := os.fork():
+    print(os.getpid(), worker, flush=True)
+sys.stdin.read()
+"""
 
 
 def roles(*processes, earlier=None):
@@ -30,3 +47,20 @@ def test_the_last_worker_stays_a_worker():
 
 def test_a_lone_shell_is_the_main_process():
     assert roles((0, "bash", 1), (1, "sleep", 2)) == ["main", "other"]
+
+
+def test_ranks_are_not_taken_for_forks_where_addresses_are_not_randomised():
+    command = ["setarch", "--addr-no-randomize", sys.executable, "-c", RANK_WITH_A_WORKER]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with ExitStack() as stack:
+        ranks = [stack.enter_context(subprocess.Popen(command, env={"RANK": n}, **pipes)) for n in "01"]
+        pids = [int(pid) for rank in ranks for pid in rank.stdout.readline().split()]
+        sample = Sampler(0).sample(pids, None, own=False)
+    found = {identity.pid: identity.role for identity, _ in sample.processes}
+    assert [found[pid] for pid in pids] == ["main", "worker", "main", "worker"]
+    assert 80 * MIB < sample.job.held_bytes < 110 * MIB
+
+
+@pytest.mark.parametrize(("step", "rank"), [(b"0", 0), (b"12", 0), (b"-5", None), (b"4294967290", None)])
+def test_a_batch_script_or_sallocs_shell_is_no_rank(step, rank):
+    assert parse_rank(b"SLURM_PROCID=0\0SLURM_STEP_ID=" + step) == rank

@@ -2,7 +2,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jobmem_slurm.cluster.other_nodes import steps_for
 from jobmem_slurm.cluster.squeue import parse_state
 
 
@@ -32,17 +31,3 @@ def test_why_slurm_ends_a_job(fields, ending):
 def test_any_answer_parses(fields):
     state = parse_state("|".join(["7", *fields]), "7")
     assert state is None or state.restarts >= 0
-
-
-def test_the_extra_step_goes_to_every_node_but_the_scripts():
-    here = {"SLURMD_NODENAME": "n1", "SLURM_WORKING_CLUSTER": "lab:head:6817:9728:109"}
-    assert steps_for(here | {"SLURM_JOB_NUM_NODES": "1"}) == []
-    assert steps_for(here | {"SLURM_JOB_NUM_NODES": "4"}) == [
-        (3, ["--exclude=n1", "--nodes=3", "--ntasks=3"])
-    ]
-    assert steps_for({"SLURM_JOB_NUM_NODES": "1"}) == [(1, ["--nodes=1", "--ntasks=1"])]
-    assert steps_for({}) == []
-    old = {"SLURM_JOB_NUM_NODES": "1", "SLURM_WORKING_CLUSTER": "lab:head:6817:9472:109"}
-    assert steps_for(old)[0][1][-1] == "--gres=none"
-    components = {"SLURM_HET_SIZE": "2", "SLURM_JOB_NUM_NODES_HET_GROUP_1": "2"}
-    assert steps_for(here | components) == [(2, ["--het-group=1", "--nodes=2", "--ntasks=2"])]

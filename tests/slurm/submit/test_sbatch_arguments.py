@@ -43,7 +43,17 @@ def test_the_last_wrap_counts(words):
 
 
 @pytest.mark.parametrize(
-    "words", ["--usage", "-V", "--test-only job.sh", "--unknown job.sh", "-y", "--mem", "--wrap x job.sh"]
+    "words",
+    [
+        "--usage",
+        "-V",
+        "--test-only job.sh",
+        "--unknown job.sh",
+        "-y",
+        "--mem",
+        "--external",
+        "--wrap x job.sh",
+    ],
 )
 def test_what_submits_nothing_is_left_to_sbatch(words):
     assert not split(shlex.split(words), SITE.get).submits
