@@ -10,6 +10,7 @@ from jobmem_exporter.recording import store
 from jobmem_exporter.recording.format import encode, verdict_line
 from jobmem_exporter.recording.store import write_private
 from jobmem_exporter.recording.summary import summarise
+from jobmem_slurm.common.messages import write_errors
 
 if TYPE_CHECKING:
     from jobmem_analysis.model.diagnosis import Diagnosis
@@ -53,7 +54,7 @@ def _report(stem: str, launch: str) -> None:
             page = _write_page(diagnosis, stem)
     home = os.path.expanduser("~") + "/"
     shown = "~/" + page.removeprefix(home) if page and page.startswith(home) else page
-    print(as_text(diagnosis, sys.stderr, shown), file=sys.stderr, flush=True)
+    write_errors(f"{as_text(diagnosis, sys.stderr, shown)}\n".encode(sys.stderr.encoding, "backslashreplace"))
 
 
 def _write_page(diagnosis: "Diagnosis", stem: str) -> str:

@@ -14,6 +14,7 @@ from jobmem_exporter.recording import store
 from jobmem_exporter.recording.summary import is_recording, run_folders, summarise
 from jobmem_slurm.common.plan import LINKS_FOLDER
 
+_OUR_STEM = re.compile(r"[^.]+\.[^.]+\.[0-9a-f]{12}")
 _OUR_SUFFIX = re.compile(r"(\.probe\.[^/]+)?\.jsonl$|\.html$")
 
 
@@ -42,7 +43,9 @@ def command(run_ids: tuple[str, ...], older_than: str | None, dry_run: bool) -> 
     for folder in map(store.run_folder, dict.fromkeys(run_ids)) if run_ids else run_folders():
         name = printable(unquote(os.path.basename(folder)))
         try:
-            recordings = list(filter(is_recording, store.recordings_in(folder)))
+            recordings = [
+                path for path in store.recordings_in(folder) if is_recording(path) or _is_unwritten(path)
+            ]
             files = {path: os.stat(path) for path in _our_files(folder, recordings)}
             if not files or max(status.st_mtime for status in files.values()) > before:
                 continue
@@ -60,6 +63,13 @@ def command(run_ids: tuple[str, ...], older_than: str | None, dry_run: bool) -> 
             continue
         runs, freed_bytes = runs + 1, freed_bytes + sum(status.st_size for status in files.values())
     click.echo(f"{'Would delete' if dry_run else 'Deleted'} {counted(runs, 'run')}, {size(freed_bytes)}.")
+
+
+def _is_unwritten(path: str) -> bool:
+    """A full disk leaves a recording with its name and no bytes."""
+    return bool(
+        _OUR_STEM.fullmatch(os.path.basename(path).removesuffix(store.SUFFIX))
+    ) and not os.path.getsize(path)
 
 
 def _our_files(folder: str, recordings: list[str]) -> list[str]:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 from typing import Any
+from urllib.parse import unquote
 
 import click
 
@@ -45,7 +46,9 @@ def _summaries(folders: list[str]) -> Iterator[dict[str, Any]]:
     for folder in folders:
         with suppress(OSError):
             if summaries := list(filter(None, map(summarise, store.recordings_in(folder)))):
-                yield _summary(summaries) | {"folder": os.path.abspath(folder)}
+                # By its folder's name, which is what other commands look for, also once it is renamed.
+                run_id = unquote(os.path.basename(folder))
+                yield {"run_id": run_id, **_summary(summaries), "folder": os.path.abspath(folder)}
 
 
 def _summary(summaries: list[RecordingSummary]) -> dict[str, Any]:
@@ -56,7 +59,6 @@ def _summary(summaries: list[RecordingSummary]) -> dict[str, Any]:
     # A task that was never judged might be the worst.
     all_judged = tasks == {each.header.launch for each in summaries if each.verdict}
     return {
-        "run_id": newest.header.run_id,
         "job_id": newest.header.array_job_id or newest.header.job_id,
         "name": newest.header.name,
         "tasks": len(tasks),

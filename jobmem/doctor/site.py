@@ -24,13 +24,13 @@ def check_scheduler() -> Iterator[Check]:
     if job := match_environment(os.environ):
         yield Check("Scheduler", "ok", f"Inside {job.scheduler} job {job.job_id}.")
     if shutil.which("sbatch"):
-        yield from _check_slurm()
+        yield from _check_slurm(in_use=job is not None and job.scheduler == "slurm")
     elif not job:
         text = "sbatch is not on PATH. `jobmem run` works anywhere; for `jobmem sbatch`, go to a login node."
         yield Check("Scheduler", "note", text)
 
 
-def _check_slurm() -> Iterator[Check]:
+def _check_slurm(in_use: bool) -> Iterator[Check]:
     try:
         output = subprocess.run(
             ["scontrol", "show", "config"],
@@ -41,7 +41,10 @@ def _check_slurm() -> Iterator[Check]:
             check=True,
         ).stdout
     except (OSError, subprocess.SubprocessError):
-        yield Check("Slurm", "FAIL", "sbatch is here, but the controller does not answer. Try: scontrol ping")
+        text = (
+            "sbatch is here, but the controller does not answer. `jobmem run` needs none. Try: scontrol ping"
+        )
+        yield Check("Slurm", "FAIL" if in_use else "note", text)
         return
     config = dict(re.findall(r"^(\w+) += (.*)$", output, re.MULTILINE))
     yield Check("Slurm", "ok", f"Version {config.get('SLURM_VERSION')}, cluster {config.get('ClusterName')}.")

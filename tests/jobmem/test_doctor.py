@@ -85,3 +85,10 @@ def test_inside_a_real_slurm_job(lab):
     assert has(checks, "ok Scheduler Inside slurm job")
     assert has(checks, "ok Slurm Each job has a memory cgroup")
     assert has(checks, "note Exporter", "CAP_SYS_PTRACE")
+
+
+def test_a_silent_slurm_fails_only_inside_one_of_its_jobs(tmp_path):
+    for name in ("sbatch", "scontrol"):
+        (tmp_path / name).symlink_to("/bin/false")
+    assert has(doctor(PATH=str(tmp_path)), "note Slurm", "does not answer")
+    assert has(doctor(PATH=str(tmp_path), SLURM_JOB_ID="7"), "FAIL Slurm", "does not answer")

@@ -58,7 +58,13 @@ def attribute(track: Track, resource: Resource, growth: Growth) -> tuple[tuple[G
             break
         members = np.flatnonzero((group_of == index) & lasting)
         multiplying = bool(newcomers[index] >= 2 and own[members].sum() < slopes[index] / 2)
-        if not multiplying:
+        if multiplying:  # Of those that came and went, the most that lived at once towards the end.
+            late = (
+                (group_of[numbers] == index) & lasting[numbers] & (seconds >= (window[0] + 3 * window[1]) / 4)
+            )
+            alive = np.bincount(at[late], minlength=len(times))
+            members = numbers[late & (at == len(alive) - 1 - alive[::-1].argmax())]
+        else:
             members = members[own[members] >= max(_PEER_SHARE * own[members].max(initial=0), 1e-12)]
         role, name = keys[index]
         growers = tuple(

@@ -25,7 +25,11 @@ _ANIMALS = (
 
 def runs_folder() -> str:
     state = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
-    return os.path.abspath(os.environ.get("JOBMEM_DIR") or os.path.join(state, "jobmem"))
+    folder = os.environ.get("JOBMEM_DIR") or os.path.join(state, "jobmem")
+    try:
+        return os.path.abspath(folder)
+    except FileNotFoundError:  # The working folder was deleted. Writing then fails as on any bad path.
+        return os.path.join("/proc/self/cwd", folder)
 
 
 def new_run_id() -> str:

@@ -46,6 +46,9 @@ def is_being_written(path: str, writer: Any, seconds: float) -> bool:
         return _is_alive(writer["pid"], writer.get("start_ticks"))
     status = os.stat(path)
     row_seconds = CAPPED_ROW_SECONDS if status.st_size >= CAP_BYTES else min(LONGEST_ROW_SECONDS, seconds)
+    asked_seconds = writer.get("interval_seconds") if isinstance(writer, dict) else None
+    if isinstance(asked_seconds, int | float):
+        row_seconds = max(row_seconds, asked_seconds)
     return writer is not None and time.time() - status.st_mtime < row_seconds + _STALE_CACHE_SECONDS
 
 

@@ -13,10 +13,10 @@ from jobmem_exporter.sources.proc import read_stat
 class RecordingWriter:
     """Opens its file again if it is removed or a write fails."""
 
-    def __init__(self, stem: str, header: Header) -> None:
+    def __init__(self, stem: str, header: Header, interval_seconds: float | None = None) -> None:
         self.path = stem + SUFFIX
         self.written_bytes = 0
-        self._header = header
+        self._header, self._interval_seconds = header, interval_seconds
         self._descriptor: int | None = None
 
     @property
@@ -47,7 +47,7 @@ class RecordingWriter:
     def _opening(self) -> Record:
         stat = read_stat(os.getpid())
         writer = {"boot": read_boot_id(), "pid": os.getpid(), "start_ticks": stat and stat.start_ticks}
-        return opening_line(self._header, writer)
+        return opening_line(self._header, writer | {"interval_seconds": self._interval_seconds})
 
     def _append(self, data: bytes) -> None:
         assert self._descriptor is not None

@@ -34,6 +34,8 @@ class Plan(NamedTuple):
     asks_slurm: bool = False
     """Of a step's ranks only the first does, as there may be thousands."""
     oom_score_rise: int = 0
+    kills_before: int | None = None
+    """The cgroup's count of kills before the job started, as one may come before the recorder is up."""
 
     @property
     def folder(self) -> str:

@@ -45,7 +45,7 @@ class Command:
         self._mismatched: set[int] = set()
         self._counter_known = self._read_rise() is not None
         self._kills = 0
-        self._unclaimed: list[float] = []
+        self._unclaimed = [time.monotonic()] * self._early_kills()
         self._largest: set[int] = set()
         if plan.other_nodes or header.scope == "job":
             self._follow_steps()
@@ -118,6 +118,11 @@ class Command:
         if (self._own or self._job_cgroup) and sum(found[pid] for pid in strangers) < _BYSTANDER_BYTES:
             strangers = set()
         return strangers | (inside & {0}), found.keys() & ours
+
+    def _early_kills(self) -> int:
+        before = self._plan.kills_before if self._plan.header.supervisor_pid else None
+        now = self._cgroup.oom_kills([self._cgroup.path]) if self._cgroup else None
+        return 0 if before is None or now is None else max(0, now - before)
 
     def _read_rise(self) -> int | None:
         if self._job_kills:

@@ -20,7 +20,10 @@ class Journal:
         # On the job's other nodes we run in a step of our own, which may have fewer.
         cores = len(os.sched_getaffinity(0)) if plan.header.supervisor_pid else None
         header = plan.header._replace(cores=cores)
-        self._writer, self._rows = RecordingWriter(plan.stem, header), Rows(plan.interval_seconds)
+        self._writer, self._rows = (
+            RecordingWriter(plan.stem, header, plan.interval_seconds),
+            Rows(plan.interval_seconds),
+        )
         self._notes: set[str] = set()
         self._warned = False
         self._failure: str | None = None

@@ -22,18 +22,27 @@ from jobmem_slurm.supervisor.recorder_link import RecorderLink
 from jobmem_slurm.supervisor.signals import Relay
 
 # The job's words reach us in the environment: on our command line, `pkill -f train.py` would signal us too.
-_WORD_PREFIX = "JOBMEM_WORD_"
+_WORDS_PREFIX = "JOBMEM_WORDS_"
+# The kernel allows a variable 128 KiB, and a character takes four bytes at most.
+_PIECE_CHARACTERS = 30_000
 
 
 def become_supervisor(plan: Plan, command: list[str]) -> NoReturn:
     """Replaces this process with a smaller one."""
-    words = {f"{_WORD_PREFIX}{number}": word for number, word in enumerate([*plan.to_arguments(), *command])}
-    arguments = python_command(SUPERVISOR, str(len(words)))
-    os.execve(arguments[0], arguments, {**original_environment(), **words})
+    from jobmem_exporter.sources.cgroup import cgroup_of  # which the smaller one does without
+
+    if cgroup := cgroup_of(os.getpid()):
+        plan = plan._replace(kills_before=cgroup.oom_kills([cgroup.path]))
+    # Packed, they take less room than they did as arguments, so whatever could start us can be passed on.
+    packed = "".join(f"{len(word)}:{word}" for word in [*plan.to_arguments(), *command])
+    starts = range(0, len(packed), _PIECE_CHARACTERS)
+    pieces = {f"{_WORDS_PREFIX}{n}": packed[at : at + _PIECE_CHARACTERS] for n, at in enumerate(starts)}
+    arguments = python_command(SUPERVISOR, str(len(pieces)))
+    os.execve(arguments[0], arguments, {**original_environment(), **pieces})
 
 
 def main(arguments: list[str]) -> NoReturn:
-    words = [os.environ.pop(f"{_WORD_PREFIX}{number}") for number in range(int(arguments[0]))]
+    words = _unpacked("".join(os.environ.pop(f"{_WORDS_PREFIX}{n}") for n in range(int(arguments[0]))))
     plan, command = Plan.from_arguments(words), words[2:]
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, HANDLED)
     others = _start_other_nodes(plan) if plan.other_nodes else None
@@ -58,6 +67,15 @@ def main(arguments: list[str]) -> NoReturn:
     children.exit_like(_wait_plainly(job) if status is None else status)
 
 
+def _unpacked(packed: str) -> list[str]:
+    words, at = [], 0
+    while at < len(packed):
+        start = packed.index(":", at) + 1
+        at = start + int(packed[at : start - 1])
+        words.append(packed[start:at])
+    return words
+
+
 def _start_other_nodes(plan: Plan) -> OtherNodes | None:
     try:
         return OtherNodes(plan)
@@ -69,7 +87,7 @@ def _start_other_nodes(plan: Plan) -> OtherNodes | None:
 def _job_environment(plan: Plan) -> Mapping[str, str]:
     given = original_environment().items()
     environment = {
-        name: value for name, value in given if not name.startswith(_WORD_PREFIX)
+        name: value for name, value in given if not name.startswith(_WORDS_PREFIX)
     } | plan.variables()
     if plan.header.explain:
         from jobmem_slurm.inspector import environment as explain
