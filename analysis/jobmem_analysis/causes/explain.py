@@ -7,6 +7,7 @@ from jobmem_analysis.causes.holders.calls import with_call
 from jobmem_analysis.causes.holders.evidence import LEAST_LOOKS
 from jobmem_analysis.causes.holders.suspects import Suspect, suspects_in
 from jobmem_analysis.causes.holders.totals import by_totals
+from jobmem_analysis.causes.native import explain_contents
 from jobmem_analysis.model.diagnosis import Explanation, Group, Holder, Resource
 from jobmem_analysis.model.growth import Growth
 from jobmem_analysis.model.run import Track
@@ -89,6 +90,9 @@ def _without_holder(
     if top and top.copy_on_write:
         return Explanation(tuple(growing.inherited(seen)) if seen else (), "copy-on-write")
     found = by_totals(seen) if seen else None
+    if not found and resource in _PRIVATE_MEMORY and not (top and top.multiplying):
+        pids = tuple(process.pid for process in top.processes if process.pid) if top else ()
+        found = explain_contents(track, pids, growth, top.rate_per_second if top else growth.rate_per_second)
     found = found or Explanation()
     unseen = resource in (*_PRIVATE_MEMORY, "gpu") and found.mechanism in _KEPT_BY_HANDLES
     if seen and not seen.is_bystander and unseen and (holders := growing.by_length(seen)):

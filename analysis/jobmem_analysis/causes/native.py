@@ -38,7 +38,7 @@ def explain_contents(
     contents = _during(own, *growth_window(growth))
     if trend and not (contents and contents.malloc_bytes >= _MAIN_SHARE * contents.gained_bytes):
         keeps_pace = trend.state == "unclear" and trend.rate_per_second >= _JVM_SHARE * (rate_per_second or 0)
-        return Explanation(mechanism="jvm-heap" if trend.state == "rising" or keeps_pace else None)
+        return Explanation(mechanism="jvm-heap" if trend.state == "rising" or keeps_pace else None, jvm=trend)
     if growth.verdict != "leak" and (kept := _retained(own, (growth.amount or 0) / max(len(pids), 1))):
         return Explanation(mechanism="allocator-retention", contents=kept)
     if contents is None:

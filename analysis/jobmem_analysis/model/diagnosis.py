@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from jobmem_analysis.model.growth import Growth, Jump, Verdict
-from jobmem_analysis.model.inspection.contents import Contents
+from jobmem_analysis.model.inspection.contents import Contents, HeapTrend
 from jobmem_analysis.model.inspection.holders import HolderHistory, Progress, Site
 from jobmem_analysis.model.inspection.stacks import Stack
 from jobmem_analysis.model.phases import Phase
@@ -84,6 +84,7 @@ class Explanation:
     mechanism: str | None = None
     """A short fixed name, such as `container`, `autograd-graph`, `native` or `fragmentation`."""
     contents: Contents | None = None
+    jvm: HeapTrend | None = None
     sites: tuple[Site, ...] = ()
     """The lines that start piled-up threads or children, or that switch the collector off."""
     gap: Literal["few-looks", "unfinished", "nothing-grew"] | None = None
@@ -198,6 +199,8 @@ class NodeDiagnosis:
     crowd: Crowd | None = None
     advice: tuple[Advice, ...] = ()
     """Most important first."""
+    retained: Contents | None = None
+    """The last census of a process much of whose memory is free, but kept by an allocator."""
     out_of_memory: bool = False
     """The job died for want of memory on this node."""
     phases: tuple[Phase, ...] = ()

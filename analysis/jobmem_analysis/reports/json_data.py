@@ -1,9 +1,11 @@
 """The report for programs: `report --json` and `Diagnosis.to_dict()`. Unknown is `None`, never 0."""
 
+import json
 from dataclasses import asdict, replace
 from typing import Any
 
 from jobmem_analysis.model.diagnosis import Diagnosis, Finding, Forecast, Holder, NodeDiagnosis, TaskDiagnosis
+from jobmem_analysis.model.inspection.contents import Contents, HeapTrend
 from jobmem_analysis.reports.job_data import job_data
 from jobmem_analysis.reports.wording.statements import headline
 
@@ -57,6 +59,7 @@ def _node(node: NodeDiagnosis) -> dict[str, Any]:
         "jump": asdict(node.jump) if node.jump else None,
         "progress": asdict(node.progress) if node.progress else None,
         "largest": list(map(_holder, node.largest)),
+        "retained": _seen(node.retained),
         "node": node.track.node,
         "totals": node.track.totals,
         "peak_held_bytes": node.peak_held_bytes,
@@ -93,6 +96,8 @@ def _finding(finding: Finding) -> dict[str, Any]:
         "mechanism": finding.explanation.mechanism if finding.explanation else None,
         "holders": list(map(_holder, finding.holders)),
         "sites": list(map(asdict, finding.explanation.sites)) if finding.explanation else [],
+        "contents": _seen(finding.explanation and finding.explanation.contents),
+        "jvm_heap": _seen(finding.explanation and finding.explanation.jvm),
         "gap": finding.explanation.gap if finding.explanation else None,
     }
 
@@ -104,6 +109,12 @@ def _holder(holder: Holder) -> dict[str, Any]:
     return (
         data | {name: history.get(name) for name in _OF_HISTORY} | {"sites": list(history.get("sites", ()))}
     )
+
+
+def _seen(seen: Contents | HeapTrend | None) -> dict[str, Any] | None:
+    """With lists, as it is when read back from JSON."""
+    data: dict[str, Any] | None = json.loads(json.dumps(asdict(seen))) if seen else None
+    return data
 
 
 def _pair(pair: tuple[float, float] | None) -> list[float] | None:

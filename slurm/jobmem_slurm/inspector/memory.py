@@ -127,6 +127,13 @@ class Memory:
             page = self._pages[number] = self._fetch(number)
         return page
 
+    def read_into(self, address: int, view: memoryview) -> int:
+        """For long reads of ordinary pages that were just found `resident`. Returns how much was read."""
+        try:
+            return os.preadv(self._mem, [view], address)
+        except (OSError, OverflowError):
+            return 0
+
     def resident(self, address: int, pages: int) -> bytes:
         """For each of so many pages, 1 if it is resident and 0 if not, as they are now."""
         return self._flags(address // PAGE_BYTES, pages).translate(_IS_PRESENT)

@@ -8,6 +8,7 @@ from jobmem_analysis.model.columns import last, peak, values
 from jobmem_analysis.model.diagnosis import HOST_MEMORY, Diagnosis, NodeDiagnosis
 from jobmem_analysis.model.run import Task
 from jobmem_analysis.reports.wording.advice import guide_lines, try_lines
+from jobmem_analysis.reports.wording.contents import contents_lines, retention_lines
 from jobmem_analysis.reports.wording.growth import growth_lines, where_lines
 from jobmem_analysis.reports.wording.headline import headline as headline
 from jobmem_analysis.reports.wording.headline import opening
@@ -60,6 +61,8 @@ def _statements(diagnosis: Diagnosis) -> Iterator[tuple[str, list[str]]]:
         yield "Growth", growth_lines(finding)
         yield "Where", where_lines(finding, name_node=task.job_id is not None or len(task.tracks) > 1)
         yield "Holder", holder_lines(finding)
+        yield "Made of", contents_lines(finding)
+    yield "Free", retention_lines(node)
     yield "Largest", largest_lines(node)
     yield "Progress", progress_lines(node)
     yield "Nodes", _other_nodes(diagnosis)

@@ -58,6 +58,11 @@ class Pages:
         }
         return Pages(rest, stride)
 
+    def stretches(self) -> list[tuple[int, int]]:
+        """The start and end of each window that has any of them."""
+        numbers = [number for number, bits in self.windows.items() if bits]
+        return [(number * _WINDOW_BYTES, (number + 1) * _WINDOW_BYTES) for number in numbers]
+
     def sample(self, count: int, chance: random.Random) -> list[int]:
         """Addresses in rising order, one from each of `count` equal parts."""
         numbers = sorted(self.windows)

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from jobmem_analysis.model.inspection import Inspection
+from jobmem_analysis.readers.recording.inspection.contents import read_contents, read_jvm_heaps
 from jobmem_analysis.readers.recording.inspection.holders import read_holders
 from jobmem_analysis.readers.recording.inspection.lines import Line
 from jobmem_exporter.recording.format import Record, seconds_of
@@ -12,7 +13,13 @@ from jobmem_exporter.recording.format import Record, seconds_of
 def read_inspection(records: Iterable[Record]) -> Inspection:
     lines = _by_key(records)
     heap = read_holders(lines["heap"])
-    return Inspection(holders=heap.holders, searches=heap.searches, loops=heap.loops)
+    return Inspection(
+        holders=heap.holders,
+        searches=heap.searches,
+        loops=heap.loops,
+        contents=read_contents(lines["contents"]),
+        jvm_heaps=read_jvm_heaps(lines["jvm"]),
+    )
 
 
 def _by_key(records: Iterable[Record]) -> defaultdict[str, list[Line]]:

@@ -1,0 +1,152 @@
+"""The words for what new memory is made of, for memory that is free but kept, and for a JVM's heap."""
+
+from collections.abc import Iterable, Iterator
+
+from jobmem_analysis.model.diagnosis import Finding, NodeDiagnosis
+from jobmem_analysis.model.inspection.contents import BlockSize, Contents, HeapTrend, Portion, Trail
+from jobmem_exporter.base.units import KIB, duration, size, size_rate
+
+# Less of the new memory than this is not worth naming.
+_NOTABLE_SHARE, _NOTABLE_CLASS_SHARE = 0.1, 0.02
+_MOST_NAMES = 3
+_EXACT_BELOW_BYTES = 1024 * KIB
+_KEEPERS = {
+    "uncollected-cycles": ("garbage",),
+    "gc-disabled": ("garbage",),
+    "uncollectable-cycles": ("hidden-cycle",),
+    "lost-references": ("nothing", "library"),
+    "native": ("nothing", "native"),
+    None: ("python",),
+}
+
+
+def contents_lines(finding: Finding) -> list[str]:
+    explanation = finding.explanation
+    if explanation and explanation.jvm:
+        return [_jvm(explanation.jvm)]
+    contents = explanation and explanation.contents
+    if not explanation or not contents or (explanation.mechanism is None and finding.verdict != "leak"):
+        return []
+    mechanism = explanation.mechanism
+    if mechanism == "allocator-retention" and not contents.given_back_share and finding.verdict != "leak":
+        return [_idle(contents)]
+    if not contents.gained_bytes:
+        return []
+    if mechanism == "fragmentation":
+        share = _share(contents.free_bytes, contents)
+        return [f"free space ({share}): the heap is fragmenting, as small blocks in use pin what was freed"]
+    if contents.outside_bytes > contents.python_bytes + contents.malloc_bytes:
+        return [_outside(contents), *_classes(contents)]
+    return [*_in_use(contents), *_classes(contents), *_keeper(contents, mechanism)]
+
+
+def retention_lines(node: NodeDiagnosis) -> list[str]:
+    """Unless a finding has said it."""
+    said = any(each.explanation and each.explanation.contents for each in node.findings)
+    return [_idle(node.retained)] if node.retained and not said else []
+
+
+def _idle(contents: Contents) -> str:
+    where = "malloc" if contents.malloc_free_bytes >= contents.python_free_bytes else "Python's allocator"
+    return (
+        f"about {size(contents.idle_bytes)} of the process's {size(contents.resident_bytes)} is free inside"
+        f" {where}, which keeps it for reuse"
+    )
+
+
+def _outside(contents: Contents) -> str:
+    line = f"pages mapped outside malloc and Python's allocator ({_share(contents.outside_bytes, contents)})"
+    if contents.allocators:
+        line += f", perhaps by {' or '.join(contents.allocators)}"
+    if contents.given_back_share:
+        line += (
+            f"; {contents.given_back_share:.0%} of the gain was given back now and then,"
+            " as an allocator does with what it has kept"
+        )
+    return line
+
+
+def _in_use(contents: Contents) -> Iterator[str]:
+    notable_bytes = _NOTABLE_SHARE * contents.gained_bytes
+    parts = []
+    if contents.python_bytes >= notable_bytes:
+        names = _listed(each.name for each in _notable(contents.types, contents))
+        share = _share(contents.python_bytes, contents)
+        parts.append((contents.python_bytes, f"Python objects ({share}){names and f': {names}'}"))
+    if contents.malloc_bytes >= notable_bytes:
+        main = [each for each in contents.blocks if each.size_bytes >= 2 * notable_bytes][:2]
+        sizes = " and ".join(f"{_block(each)} ({_share(each.size_bytes, contents)})" for each in main)
+        sizes = sizes or f"many sizes ({_share(contents.malloc_bytes, contents)})"
+        parts.append((contents.malloc_bytes, f"malloc blocks in use, of {sizes}"))
+    yield from (line for _, line in sorted(parts, reverse=True))
+
+
+def _block(block: BlockSize) -> str:
+    if block.least_bytes != block.most_bytes:
+        return f"{size(block.least_bytes)} to {size(block.most_bytes)}"
+    return (
+        f"about {block.most_bytes:,} bytes"
+        if block.most_bytes < _EXACT_BELOW_BYTES
+        else size(block.most_bytes)
+    )
+
+
+def _classes(contents: Contents) -> Iterator[str]:
+    if classes := _notable(contents.classes, contents):
+        library = classes[0].library
+        names = _listed(each.name for each in classes if each.library == library)
+        yield f"C++ objects among them: {names}, from {library}"
+
+
+def _keeper(contents: Contents, mechanism: str | None) -> Iterator[str]:
+    trails = [trail for trail in contents.trails if trail.keeper in _KEEPERS.get(mechanism, ())]
+    if mechanism in ("native", "lost-references"):
+        trails = [trail for trail in trails if bool(trail.types) == (mechanism == "lost-references")]
+    if trails and (line := _trail(trails[0], contents)):
+        yield line
+    elif mechanism is None:
+        yield "the search for what points at them did not finish"
+
+
+def _trail(trail: Trail, contents: Contents) -> str | None:
+    path = " in ".join(trail.types[: _MOST_NAMES + 1])
+    if trail.keeper == "garbage":
+        wait = "it is switched off" if contents.collector_off else "it has not yet run on them"
+        return f"they are garbage: cycles of {_listed(trail.types)} that wait for the collector, and {wait}"
+    if trail.keeper == "hidden-cycle":
+        return f"they are in cycles of {_listed(trail.types)}, which the collector cannot see and never frees"
+    if trail.keeper == "python":
+        return f"they belong to Python objects that are still referred to: {path}"
+    if trail.keeper == "library":
+        return f"they belong to Python objects ({path}) that code in {trail.library} keeps"
+    if trail.keeper == "nothing" and trail.types:
+        return (
+            f"nothing points at their {trail.types[-1]} objects ({path}): C code took a reference and lost it"
+        )
+    if trail.keeper == "nothing":
+        return "nothing points at them any more: a free() or delete is missing"
+    owner = _listed(trail.classes) or trail.library
+    return f"native code still points at them{f', from {owner}' if owner else ''}"
+
+
+def _jvm(trend: HeapTrend) -> str:
+    most = f", of at most {size(trend.most_bytes)}" if trend.most_bytes else ""
+    if trend.state == "level":
+        return f"the JVM's heap is level at {size(trend.last_bytes)} after collection{most}"
+    line = f"the JVM's heap after collection went from {size(trend.first_bytes)} to {size(trend.last_bytes)}{most}"
+    if trend.state == "unclear":
+        return f"{line}; too few collections took in old objects to tell how much is garbage"
+    full = f", full in {duration(trend.seconds_to_full)}" if (trend.seconds_to_full or 0) >= 1 else ""
+    return f"{line}: +{size_rate(trend.rate_per_second)}{full}"
+
+
+def _notable(portions: tuple[Portion, ...], contents: Contents) -> list[Portion]:
+    return [each for each in portions if each.size_bytes >= _NOTABLE_CLASS_SHARE * contents.gained_bytes]
+
+
+def _listed(names: Iterable[str]) -> str:
+    return ", ".join(list(dict.fromkeys(names))[:_MOST_NAMES])
+
+
+def _share(size_bytes: float, contents: Contents) -> str:
+    return f"{min(size_bytes / contents.gained_bytes, 1):.0%}"
