@@ -42,12 +42,15 @@ def job_series(
     deadline_at=None,
     ending=None,
     target_labels=None,
+    peak=0,
+    release="0.2.0",
     **info,
 ):
     """What a server stores of one attempt of a job on one node.
 
     `info` sets labels of the info series, such as `run_id`. `processes` holds (name, role, pid, held)
-    for each slot. `ending` is None while the job runs, else "ended" or "oom-kill".
+    for each slot. `ending` is None while the job runs, else "ended" or "oom-kill". `peak` is the
+    most held since the scrape before. The exporter of `release` 0.1.0 had no peak, end or `user` label.
     """
     times = np.asarray(times, float)
     target = {"job": "jobmem", "instance": f"{node}:{catalogue.DEFAULT_PORT}", **(target_labels or {})}
@@ -69,6 +72,13 @@ def job_series(
         (catalogue.JOB_PROCESSES, {}, times, len(processes) or 1),
         (catalogue.JOB_GPU, {"uuid": "GPU-0"}, times, gpu),
     ]
+    owner = {}
+    if release != "0.1.0":
+        owner = {"user": info["user"]}
+        highest = np.maximum.accumulate(np.broadcast_to(np.fmax(held, peak), len(times)))
+        wanted.append((catalogue.JOB_PEAK, {}, whole, np.pad(highest, (0, len(lingering)), "edge")))
+        if ending:
+            wanted.append((catalogue.JOB_END, {}, lingering, times[-1]))
     for slot, (name, role, pid, process_held) in enumerate(processes):
         labels = {"slot": slot, "name": name, "role": role}
         wanted += [
@@ -77,7 +87,7 @@ def job_series(
             (catalogue.PROCESS_MEMORY, labels | {"kind": "anon"}, times, process_held),
         ]
     return [
-        Series(metric.name, {"jobid": jobid, **labels, **target}, at, values)
+        Series(metric.name, {"jobid": jobid, **owner, **labels, **target}, at, values)
         for metric, labels, at, values in wanted
         if values is not None
     ]

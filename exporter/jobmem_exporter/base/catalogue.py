@@ -18,8 +18,9 @@ class Metric(NamedTuple):
 
 
 # The server's `instance` label tells nodes apart; the info series add the node's own name.
-_JOB = ("jobid",)
-_PROCESS = ("jobid", "slot", "name", "role")
+# With `user` on all that is a job's, a proxy can show each user their own.
+_JOB = ("jobid", "user")
+_PROCESS = (*_JOB, "slot", "name", "role")
 _GPU = ("uuid",)
 
 JOB_INFO = Metric(
@@ -42,6 +43,9 @@ JOB_MEMORY = Metric(
     "jobmem_job_memory_bytes", (*_JOB, "kind"), "Held memory by kind. The kinds do not overlap."
 )
 JOB_HELD = Metric("jobmem_job_held_bytes", _JOB, "Memory that the kernel cannot drop: the sum of the kinds.")
+JOB_PEAK = Metric(
+    "jobmem_job_peak_held_bytes", _JOB, "The most held so far, between scrapes too. Needs a cgroup."
+)
 JOB_CACHE = Metric("jobmem_job_cache_bytes", _JOB, "Reclaimable page cache, without shared memory.")
 JOB_LIMIT = Metric(
     "jobmem_job_limit_bytes", _JOB, "The memory limit that binds first. Absent if there is none."
@@ -53,10 +57,11 @@ JOB_PROCESSES = Metric("jobmem_job_processes", _JOB, "Live processes.")
 JOB_THREADS = Metric("jobmem_job_threads", _JOB, "Live threads.")
 JOB_FILES = Metric("jobmem_job_open_files", _JOB, "Open descriptors.")
 JOB_START = Metric("jobmem_job_start_time_seconds", _JOB, "When this attempt started on this node.")
+JOB_END = Metric("jobmem_job_end_time_seconds", _JOB, "When it ended on this node. Absent while it runs.")
 JOB_DEADLINE = Metric(
     "jobmem_job_deadline_time_seconds", _JOB, "When its time limit ends. Absent if unknown."
 )
-JOB_RUNNING = Metric("jobmem_job_running", _JOB, "1 while it runs; 0 while an ended job's OOM count is kept.")
+JOB_RUNNING = Metric("jobmem_job_running", _JOB, "1 while it runs; 0 for five minutes after its end.")
 JOB_GPU = Metric("jobmem_job_gpu_bytes", (*_JOB, *_GPU), "GPU memory of the job's processes, by device.")
 
 PROCESS_PID = Metric("jobmem_process_pid", _PROCESS, "The PID that fills the slot now.")
@@ -98,6 +103,11 @@ SCAN_RATE = Metric(
 )
 SCAN_TO_LIMIT = Metric(
     "jobmem_scan_time_to_limit_seconds", _SCANNED, "Time to the limit, if the leak continues."
+)
+SCAN_JOB = Metric(
+    "jobmem_scan_job_info",
+    ("jobid", "user", "task", "job_name"),
+    "What sacct calls a recent job; always 1. `task` is 123_4 in an array.",
 )
 SCAN_SUCCESS = Metric("jobmem_scan_success", (), "1 if the last scan finished, else 0.")
 SCAN_FINISHED = Metric("jobmem_scan_finish_time_seconds", (), "When a scan last finished.")

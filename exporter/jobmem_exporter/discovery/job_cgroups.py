@@ -19,10 +19,13 @@ class JobCgroups:
         self._version = 1 if memory_mount(mounts, 1) else 2
         self._mount = memory_mount(mounts, self._version)
         self._known: dict[Key, tuple[JobCgroup, Cgroup]] = {}
+        self._empty: set[Key] = set()
+        self.has_new_empty_folders = False
+        """Whether the last search met a job's folder that it had not seen empty before."""
 
     def find(self) -> list[Found]:
         """Jobs that have processes. Schedulers leave empty folders behind."""
-        jobs = []
+        jobs, empty = [], set()
         for key, job, cgroup in self.walk():
             if job.job_id is None:
                 job = job._replace(job_id=job_id_of_sluid(cgroup.path, self._root))
@@ -34,6 +37,9 @@ class JobCgroups:
                 # Slurm's own commands take a SLUID, so it serves where the job ID is hidden from us.
                 name = job.job_id or os.path.basename(cgroup.path)
                 jobs.append(Found(key, name, job.scheduler, pids, job.uid, cgroup, folders, steps))
+            else:
+                empty.add(key)
+        self.has_new_empty_folders, self._empty = not empty <= self._empty, empty
         return jobs
 
     def walk(self) -> list[tuple[Key, JobCgroup, Cgroup]]:

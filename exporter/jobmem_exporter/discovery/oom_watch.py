@@ -13,9 +13,6 @@ from jobmem_exporter.discovery.job_cgroups import JobCgroups
 from jobmem_exporter.sources.cgroup import Cgroup
 from jobmem_exporter.sources.node import read_oom_kills
 
-# Shorter makes it rarer for a kill to coincide with another job's end, and costs more while idle.
-TICK_SECONDS = 2.0
-
 
 class Kills:
     """The count of one job's cgroup."""
@@ -85,11 +82,6 @@ class OomWatch:
             elif len(suspects) == unexplained:
                 for kills in suspects:
                     kills.inferred += 1
-
-    def check_until(self, stop: threading.Event) -> None:
-        while not stop.wait(TICK_SECONDS):
-            with suppress(OSError):  # The next scrape meets the same error, and reports it.
-                self.check()
 
     def _look_around(self) -> tuple[set[Kills], int]:
         """Those that have lost a cgroup, and the kills in cgroups that are new to us."""

@@ -4,7 +4,8 @@ import logging
 import os
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
+from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
@@ -13,6 +14,7 @@ from prometheus_client import Metric, registry
 from jobmem_exporter.base import catalogue
 from jobmem_exporter.base.catalogue import label
 from jobmem_exporter.base.sample import GpuSample, Sample
+from jobmem_exporter.discovery.exit_watch import ExitWatch
 from jobmem_exporter.discovery.found_job import Found
 from jobmem_exporter.discovery.job_cgroups import JobCgroups
 from jobmem_exporter.discovery.job_trees import JobTrees
@@ -30,6 +32,8 @@ from jobmem_exporter.sources.node import read_shm
 # With discovery's own wait, these stay inside Prometheus's default timeout of 10 s.
 GPU_WAIT_SECONDS = 1
 MEASURE_DEADLINE_SECONDS = 5
+# Shorter finds shorter jobs, and makes it rarer for a kill to coincide with another job's end. It costs more.
+TICK_SECONDS = 2.0
 
 _Result = TypeVar("_Result")
 _log = logging.getLogger("jobmem")
@@ -50,11 +54,23 @@ class Collector(registry.Collector):
         self._job_table = JobTable(partial(Job, budgets=Budgets.for_a_node(), watch=self._watch, root=root))
         self._timed_reads = TimedReads(MEASURE_DEADLINE_SECONDS)
         self._scrapes = 0
+        self._cgroup_keys: set[Hashable] = set()
+        self._unsettled = False
         self._problems: dict[str, str | None] = {}
         self._stop, self._reading = threading.Event(), threading.Lock()
 
     def watch_between_scrapes(self) -> None:
-        threading.Thread(target=self._watch.check_until, args=(self._stop,), daemon=True).start()
+        threading.Thread(target=self._keep_watching, daemon=True).start()
+
+    def tick(self) -> None:
+        """Follow what a scrape would be too late for: kills, peaks, and jobs that come and go."""
+        self._watch.check()
+        for job in self._running():
+            if job.peak:
+                job.peak.check()
+        if self._unsettled or self._cgroup_keys != self._watch.kills.keys():
+            with self._reading:
+                self._admit_jobs()
 
     def close(self) -> None:
         self._stop.set()
@@ -72,6 +88,40 @@ class Collector(registry.Collector):
         with self._reading:
             return self._read_node().render()
 
+    def _running(self) -> list[Job]:
+        return list(self._job_table.running.values())
+
+    def _keep_watching(self) -> None:
+        exits, tick_at = ExitWatch(), time.monotonic()
+        while not self._stop.is_set():
+            # The next scrape meets the same error, and reports it.
+            with suppress(OSError):
+                if ended := exits.wait(tick_at - time.monotonic()):
+                    self._last_look(ended)
+                if time.monotonic() >= tick_at:
+                    tick_at = time.monotonic() + TICK_SECONDS
+                    self.tick()
+                    exits.follow(job.found for job in self._running())
+
+    def _last_look(self, keys: list[Hashable]) -> None:
+        for job in self._running():
+            if job.peak and job.found.key in keys:
+                job.peak.check()
+        self._watch.check()
+
+    def _admit_jobs(self) -> None:
+        """A job is measured once as it starts, which tells whose it is."""
+        self._cgroup_keys, known = set(self._watch.kills), set(self._running())
+        self._contained = self._cgroups.find()
+        self._job_table.update(self._contained + self._uncontained, scraping=False)
+        new = [job for job in self._running() if job.found.folders and not (job in known and job.is_due())]
+        for job in new:
+            if job.peak:
+                job.peak.check()
+        self._timed_reads.run({job: job.measure for job in new})
+        # A folder is made a moment before its first process enters it.
+        self._unsettled = bool(new) or self._cgroups.has_new_empty_folders
+
     def _read_node(self) -> Page:
         page, job_table = self._page, self._job_table
         gpus = self._attempt("gpu", self._read_gpus) or []
@@ -81,14 +131,16 @@ class Collector(registry.Collector):
         for jobid, job in job_table.running.items():
             if not job.is_due():
                 continue
-            sample = samples.get(job)
+            sample, key = samples.get(job), series.job_key(jobid, job)
+            if job.peak:
+                job.peak.check()
             series.add_identity(page, jobid, self._node, job, running=True)
-            gpu_bytes = series.add_gpus(page, jobid, job.found.pids, gpus)
+            gpu_bytes = series.add_gpus(page, key, job.found.pids, gpus)
             if sample and sample.processes:
-                series.add_totals(page, jobid, sample.job)
-                series.add_processes(page, jobid, job, sample.processes, gpu_bytes)
+                series.add_totals(page, key, sample.job)
+                series.add_processes(page, key, job, sample.processes, gpu_bytes)
             elif totals := job.cgroup_totals():
-                series.add_totals(page, jobid, totals)
+                series.add_totals(page, key, totals)
         for jobid, job in job_table.ended.items():
             series.add_identity(page, jobid, self._node, job, running=False)
         self._add_node(gpus)

@@ -8,6 +8,7 @@ from jobmem_exporter.base.sample import JobSample, ProcessSample, Sample
 from jobmem_exporter.discovery.found_job import Found
 from jobmem_exporter.discovery.identity import Identity, identify
 from jobmem_exporter.discovery.oom_watch import Kills, OomWatch
+from jobmem_exporter.discovery.peak_watch import Peak
 from jobmem_exporter.sampling.sampler import Budgets, Sampler
 from jobmem_exporter.serving.slots import Slots
 from jobmem_exporter.sources import proc
@@ -15,12 +16,16 @@ from jobmem_exporter.sources.files import parse_counters, read_all
 
 # A job whose owner has yet to run anything is held back this long, so that its labels start out right.
 UNOWNED_SECONDS = 10
+# A job that is older than this when it is found began before the exporter did.
+_NEW_SECONDS = 60
 
 
 class Job:
     def __init__(self, found: Found, budgets: Budgets, watch: OomWatch, root: str) -> None:
         self.started_at = _start_time(found, root)
+        self.ended_at: float | None = None
         self.identity = Identity()
+        self.peak: Peak | None = None
         self.slots = Slots()
         self._kills: Kills | None = None
         self._earlier_kills = 0
@@ -39,6 +44,10 @@ class Job:
             self._earlier_kills, self._kills = self.oom_kills or 0, None
         if found.cgroup and found.folders:
             self.totals = "cgroup" if found.cgroup.memory() else "processes"
+            if self.peak:
+                self.peak = Peak(found.cgroup, True, self.peak.held_bytes)
+            elif self.totals == "cgroup":
+                self.peak = Peak(found.cgroup, time.time() - self.started_at < _NEW_SECONDS)
         self.update(found)
 
     def update(self, found: Found) -> None:
@@ -48,6 +57,7 @@ class Job:
     def retire(self) -> None:
         """Let go of what grows with its processes, as it lingers."""
         self._sampler, self._cpu_seconds_in_rest = None, {}
+        self.ended_at = round(time.time(), 2)
 
     def goes_on_as(self, found: Found) -> bool:
         """Slurm removes a job's cgroup between its steps on a node. After a requeue, steps count from 0."""
@@ -66,6 +76,8 @@ class Job:
             self.started_at, self._budgets, self._root, brief=True
         )
         sample = sampler.sample(found.pids, found.cgroup, bool(found.folders), found.folders)
+        if self.peak and sample.totals == "cgroup":
+            self.peak.saw(sample.job.held_bytes)
         self.identity = identify(self.identity, found, sample.processes, self._root)
         if not self._under_way and self.identity.uid is not None:
             self._under_way = any(identity.name != "slurmstepd" for identity, _ in sample.processes)

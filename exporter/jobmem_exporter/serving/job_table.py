@@ -21,11 +21,11 @@ class JobTable:
         self.running: dict[str, Job] = {}
         self.ended: dict[str, Job] = {}
         self._ended_at: dict[str, float] = {}
+        self._unserved: set[str] = set()
 
-    def update(self, found: list[Found]) -> None:
+    def update(self, found: list[Found], scraping: bool = True) -> None:
         """Schedulers' jobs must come first, as they have the first claim on an ID."""
         new = {one.key: one for one in found}
-        just_killed = set()
         for jobid, job in list(self.running.items()):
             if job.found.key in new and new[job.found.key].name == job.found.name:
                 job.update(new.pop(job.found.key))
@@ -34,17 +34,19 @@ class JobTable:
             if job.is_due():
                 job.retire()
                 self.ended[jobid], self._ended_at[jobid] = job, time.monotonic()
-                if job.oom_kills:
-                    just_killed.add(jobid)
+                self._unserved.add(jobid)
         for one in new.values():
             jobid = self._jobid_for(one)
             earlier = self.ended.get(jobid)
             if earlier and earlier.goes_on_as(one):
                 earlier.resume(one)
                 self.running[jobid] = earlier
-            elif jobid not in just_killed:  # The next attempt waits a scrape, for the kill to be seen.
+            elif earlier and jobid in self._unserved and (earlier.oom_kills or not scraping):
+                continue  # The next attempt waits for a scrape, so that this one's end is seen.
+            else:
                 self.running[jobid] = self._new_job(one)
         self._forget()
+        self._unserved = set() if scraping else self._unserved & self.ended.keys()
 
     def _jobid_for(self, found: Found) -> str:
         for number in count(1):

@@ -188,6 +188,8 @@ def test_an_ended_job_lingers_with_its_kills_then_goes(node, monkeypatch):
         metrics.JOB_OOM_KILLS: 2,
         metrics.JOB_RUNNING: 0,
         metrics.JOB_START: BOOT_TIME + 100,
+        metrics.JOB_PEAK: 105 * MIB,
+        metrics.JOB_END: pytest.approx(time.time(), abs=60),
     }
     for _ in range(2):
         found = {one.name: one.value for one in node.scrape().select(None, jobid="7")}

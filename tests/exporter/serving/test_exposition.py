@@ -19,12 +19,12 @@ def series(page):
 
 def test_each_rendering_holds_only_what_was_added_since_the_last():
     page = Page()
-    page.add(JOB_HELD, ("1",), 5)
-    page.add(JOB_CPU, ("1",), 0.25)
-    page.add(JOB_LIMIT, ("1",), None)
+    page.add(JOB_HELD, ("1", "alice"), 5)
+    page.add(JOB_CPU, ("1", "alice"), 0.25)
+    page.add(JOB_LIMIT, ("1", "alice"), None)
     assert series(page) == [(JOB_HELD.name, "1", 5), (JOB_CPU.name, "1", 0.25)]
-    page.add(JOB_HELD, ("2",), 6)
-    page.add(JOB_HELD, ("2",), 7)
+    page.add(JOB_HELD, ("2", "alice"), 6)
+    page.add(JOB_HELD, ("2", "alice"), 7)
     assert series(page) == [(JOB_HELD.name, "2", 7)]
 
 
@@ -33,7 +33,7 @@ def test_each_rendering_holds_only_what_was_added_since_the_last():
 @example("\udcff" * 1000)
 def test_any_text_stays_one_bounded_label(text):
     page = Page()
-    page.add(JOB_HELD, (label(text),), 1)
+    page.add(JOB_HELD, (label(text), "alice"), 1)
     assert series(page) == [(JOB_HELD.name, label(text), 1)]
     assert len(label(text)) <= LONGEST_LABEL
 

@@ -1,0 +1,43 @@
+"""Waking as a job's work ends, in the few hundredths of a second before its cgroup is removed."""
+
+import os
+import select
+from collections.abc import Hashable, Iterable
+from contextlib import suppress
+
+from jobmem_exporter.discovery.found_job import Found
+
+
+class ExitWatch:
+    """Holds a descriptor for the leading process of each job, which any user may open from Linux 5.3."""
+
+    def __init__(self) -> None:
+        self._poll = select.poll()
+        self._descriptors: dict[Hashable, int] = {}
+
+    def follow(self, jobs: Iterable[Found]) -> None:
+        for job in jobs:
+            if job.key not in self._descriptors and (pid := _leader(job)):
+                with suppress(OSError, AttributeError):  # Without one, the next tick must do.
+                    self._descriptors[job.key] = descriptor = os.pidfd_open(pid)
+                    self._poll.register(descriptor, select.POLLIN)
+
+    def wait(self, seconds: float) -> list[Hashable]:
+        """The keys of the jobs whose leader has exited, as soon as there is one."""
+        ready = {descriptor for descriptor, _ in self._poll.poll(max(0.0, seconds) * 1000)}
+        keys = [key for key, descriptor in self._descriptors.items() if descriptor in ready]
+        for key in keys:
+            self._poll.unregister(descriptor := self._descriptors.pop(key))
+            os.close(descriptor)
+        return keys
+
+
+def _leader(job: Found) -> int | None:
+    """Slurm's batch script, else the first task of a step. Elsewhere, the job's first process."""
+    if not (job.cgroup and job.folders):
+        return None
+    folders = job.cgroup.folders()
+    if job.scheduler == "slurm":
+        tasks = [folder for folder in folders if "/task_" in folder and "/step_extern/" not in folder]
+        folders = [folder for folder in tasks if "/step_batch/" in folder] or tasks
+    return min(job.cgroup.pids(folders), default=None) if folders else None

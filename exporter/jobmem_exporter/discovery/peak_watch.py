@@ -1,0 +1,58 @@
+"""A job's highest held memory, between scrapes as well as at them."""
+
+import threading
+
+from jobmem_exporter.base.units import MIB
+from jobmem_exporter.sources.cgroup import Cgroup
+from jobmem_exporter.sources.files import read
+
+# The kernel's high-water mark, and the charge that it is the highest of. Both include the page cache.
+_FILES = {1: ("memory.max_usage_in_bytes", "memory.usage_in_bytes"), 2: ("memory.peak", "memory.current")}
+# The kernel charges in batches, so its mark may stand this far above anything that was held.
+_BATCH_BYTES = 4 * MIB
+# A mark this close to the limit was stopped by it, and cache gave way.
+_PINNED_SHARE = 0.99
+
+
+class Peak:
+    """When the kernel's mark has risen, what was held then is the mark less what could be reclaimed."""
+
+    def __init__(self, cgroup: Cgroup, from_start: bool, earlier_bytes: int = 0) -> None:
+        """Unless it is watched `from_start`, an old mark may be of cache that has since gone."""
+        self._cgroup = cgroup
+        self._mark_path, self._charge_path = (f"{cgroup.path}/{name}" for name in _FILES[cgroup.version])
+        self.held_bytes = earlier_bytes
+        self._mark_bytes = 0 if from_start else _number(self._mark_path)
+        self._reclaimable_bytes = 0
+        self._lock = threading.Lock()
+
+    def saw(self, held_bytes: int) -> None:
+        with self._lock:
+            self.held_bytes = max(self.held_bytes, held_bytes)
+
+    def check(self) -> None:
+        with self._lock:
+            mark_bytes = _number(self._mark_path)
+            if 0 < mark_bytes <= self.held_bytes + _BATCH_BYTES:
+                return  # Nothing was ever above the peak, which one short read has shown.
+            charge_bytes, memory = _number(self._charge_path), self._cgroup.memory()
+            if not memory:
+                return
+            self.held_bytes = max(self.held_bytes, memory.held_bytes)
+            swap_bytes = memory.swap_bytes or 0
+            before = self._reclaimable_bytes
+            self._reclaimable_bytes = now = max(0, charge_bytes - (memory.held_bytes - swap_bytes))
+            if charge_bytes and mark_bytes > self._mark_bytes:
+                # Below the limit, cache that has gone was deleted, and may have been there at the mark.
+                pinned = mark_bytes >= _PINNED_SHARE * (self._cgroup.limit_bytes() or float("inf"))
+                reclaimable_bytes = now if pinned else max(before, now)
+                self.held_bytes = max(self.held_bytes, mark_bytes - reclaimable_bytes + swap_bytes)
+                self._mark_bytes = mark_bytes
+
+
+def _number(path: str) -> int:
+    """0 where the file is gone, or the kernel is too old for it."""
+    try:
+        return int(read(path))
+    except (OSError, ValueError):
+        return 0
