@@ -21,7 +21,7 @@ from tests.support.traces import Trace, corpus, read_trace
 CONFIG = Config()
 START = 1_700_000_040
 WARNING_SECONDS = 1800
-HEALTHY_LIMITS = (1.3, 1.15, 1.05)
+HEALTHY_LIMITS = (1.2, 1.15, 1.05)
 
 
 def public_traces(folder):
@@ -65,10 +65,10 @@ def alerts():
     }
 
 
-def firing(times):
+def firing(times, hold_seconds):
     """Prometheus's `for`: the times at which the expression has held, unbroken, for the hold time."""
     spells = np.split(times, np.flatnonzero(np.diff(times) > CONFIG.interval) + 1)
-    return np.concatenate([spell[spell >= spell[0] + CONFIG.forecast_hold] for spell in spells])
+    return np.concatenate([spell[spell >= spell[0] + hold_seconds] for spell in spells])
 
 
 def replay(cases):
@@ -86,7 +86,8 @@ def replay(cases):
             for name, expression in alerts().items():
                 fired[name] = dict.fromkeys(cases, np.array([]))
                 for labels, times, _ in history(server, expression, START, end, CONFIG.interval):
-                    key, at = keys[int(labels["jobid"])], firing(times)
+                    hold_seconds = 0 if name == "jobmem" else CONFIG.forecast_hold  # Ours has its own.
+                    key, at = keys[int(labels["jobid"])], firing(times, hold_seconds)
                     fired[name][key] = at[at <= cases[key][0][-1]]
     return fired
 
@@ -115,8 +116,8 @@ def main():
     rows = [
         ("Leaks warned 30 min ahead", 1, ahead, range(13, 15)),
         ("  and firing 30-120 min ahead", 1, in_last_two_hours, None),
-        ("Healthy, limit 1.3 x peak: ever paged", 1.3, ever, range(2)),
-        ("Healthy, 1.15 x: ever paged", 1.15, ever, None),
+        ("Healthy, limit 1.2 x peak: ever paged", 1.2, ever, range(1)),
+        ("Healthy, 1.15 x: ever paged", 1.15, ever, range(3)),
         ("Healthy, 1.05 x: ever paged", 1.05, ever, None),
         ("Healthy, 1.05 x: paged in last fifth", 1.05, in_last_fifth, range(3)),
     ]

@@ -6,7 +6,8 @@ global:
 route:
   receiver: admins
   # By user and not by job, so that a leaking array of a thousand tasks is one message.
-  group_by: [alertname, user]
+  # Each round's kills are `noticed` together, and make a message that lists no earlier one.
+  group_by: [alertname, user, noticed]
   group_wait: 30s
   group_interval: 5m
   repeat_interval: 24h
@@ -31,7 +32,8 @@ receivers:
         text: &text |
           {{ range .Alerts.Firing }}{{ .Annotations.summary }}
             Run:   {{ .Annotations.command }}
-            Read:  {{ .Annotations.runbook_url }}
+          {{ with .Annotations.attach }}  Or, for the object and the line, while it runs:  {{ . }}
+          {{ end }}  Read:  {{ .Annotations.runbook_url }}
 
           {{ end }}
   - name: admins

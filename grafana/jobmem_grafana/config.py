@@ -27,7 +27,7 @@ class Config:
     prometheus_url: str = _setting(
         notation.OPTIONAL_URL,
         "",
-        "The address in the command that alerts suggest. Empty: Prometheus's external URL.",
+        "Where login nodes reach Prometheus or its proxy. Empty: its external URL, unless that is loopback.",
     )
     query_url: str = _setting(notation.URL, "http://127.0.0.1:9090", "Where Grafana and `jobmem scan` read.")
     runbook_url: str = _setting(
@@ -41,6 +41,17 @@ class Config:
     smtp_server: str = _setting(notation.ADDRESS, "localhost:25", "The mail relay.")
     mail_domain: str = _setting(notation.NAME, "localhost", "A job's alerts go to USER@ this domain.")
     admin_mail: str = _setting(notation.MAIL, "root@localhost", "Sends all mail, and gets what has no owner.")
+    mail_program: str = _setting(
+        notation.PATH, "/bin/mail", "What slurm.conf had as MailProg. bin/slurm-mail hands it the diagnosis."
+    )
+    kill_mail: str = _setting(
+        notation.KILL_MAIL,
+        "alert",
+        "Say `diagnosis` once jobmem-mail.service runs. The alert is then only for jobs that outlive a kill.",
+    )
+    proxy_address: str = _setting(
+        notation.ADDRESS, "127.0.0.1:8427", "Where the proxy that shows users their own jobs listens."
+    )
 
     interval: Seconds = _setting(
         notation.DURATION, "1m", "Between scrapes, and between evaluations. Storage grows as this shrinks."
@@ -61,8 +72,9 @@ class Config:
     )
     forecast_above: float = _setting(
         notation.SHARE,
-        "80%",
-        "The forecast is quiet below this share of the limit, where most growth is a cache filling.",
+        "88%",
+        "The forecast is quiet below this share of the limit. A healthy job that asks for 15% more than "
+        "its peak climbs to 87% of it.",
     )
     forecast_hold: Seconds = _setting(
         notation.DURATION, "5m", "Long enough to outlast a step that straddles two trend windows."

@@ -65,4 +65,5 @@ URL = Notation(
     "an http:// or https:// address, with no password, query or fragment",
     rf"https?://({_HOST}|\[[0-9a-fA-F:]+\])(:\d{{1,5}})?(/[\w./~%+:-]*)?",
 )
+KILL_MAIL = Notation("`alert` or `diagnosis`", "alert|diagnosis")
 OPTIONAL_URL = Notation(URL.wanted, f"({URL.pattern})?")

@@ -14,6 +14,11 @@ def select(metric: Metric | str, *matchers: str) -> str:
     return f"{name}{{{inside}}}" if inside else name
 
 
+def once(expression: str) -> str:
+    """One series for a job, which has two where its owner was learnt late or its exporter was upgraded."""
+    return f"max without (user) ({expression})"
+
+
 def latest(selector: Metric | str, window: str) -> str:
     """Outlives a missed scrape, which would otherwise restart an alert's hold time."""
     return f"last_over_time({select(selector)}[{window}])" if window else select(selector)
@@ -33,4 +38,4 @@ def owners(*matchers: str, window: str = "") -> str:
 def owned(expression: str, *matchers: str, window: str = "") -> str:
     """The same values, with the node, user, run ID and name of each job."""
     labels = ", ".join(OWNER_LABELS)
-    return f"({expression})\n* {ON_JOB} group_left ({labels})\n{owners(*matchers, window=window)}"
+    return f"{once(expression)}\n* {ON_JOB} group_left ({labels})\n{owners(*matchers, window=window)}"

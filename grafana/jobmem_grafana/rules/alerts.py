@@ -5,7 +5,7 @@ from typing import Any
 from jobmem_exporter.base import catalogue
 from jobmem_grafana.config import Config
 from jobmem_grafana.notation import Seconds, span
-from jobmem_grafana.promql import ON_JOB, latest, owned, owners, select
+from jobmem_grafana.promql import JOB_KEY, ON_JOB, latest, once, owned, owners, select
 from jobmem_grafana.rules import lasting_growth
 
 Rule = dict[str, Any]
@@ -15,17 +15,34 @@ SHM_BLAME_SHARE = 0.25
 SCAN_STALE_SECONDS = 3600
 """Many rounds of a scan that is keeping up."""
 
+KILL_NOTICED = "jobid:jobmem_job_oom_kills:noticed_time_seconds"
+
+# An array task's owner knows it as 123_4. An exporter without privileges does not, but the scan asks sacct.
+_ARRAY_TASK = (
+    f'label_join(last_over_time({catalogue.JOB_INFO.name}{{jobid=%[1]q,user=%[2]q,array_job_id!=""}}[1h]),'
+    '"task","_","array_job_id","array_index")'
+    f" or on () last_over_time({catalogue.SCAN_JOB.name}{{jobid=%[1]q,user=%[2]q}}[1h])"
+)
+# Looked up for the text alone: a label that arrived late would make a second alert of it.
+_NAMING = (
+    "{{ $job := $labels.jobid }}"
+    f"{{{{ with query (printf `{_ARRAY_TASK}` $labels.jobid $labels.user) }}}}"
+    '{{ $job = . | first | label "task" }}{{ end }}'
+)
 _JOB = (
-    "Job {{ $labels.jobid }} of {{ $labels.user }}"
+    _NAMING + "Job {{ $job }} of {{ $labels.user }}"
     "{{ with $labels.run_id }} (run {{ . }}){{ end }} on {{ $labels.node }}"
 )
+# People paste commands into a shell, and outside Slurm a job's owner can choose its ID.
+_JOB_WORD = r"{{ $job | reReplaceAll `[^\w.+-]` `\$0` }}"
 
 
 def rule_file(config: Config) -> dict[str, Any]:
-    jobs = [_forecast, _sustained_leak, _near_limit, _oom_kill, _shm_filling, _gpu_filling]
+    growing = [_with_attach(alert(config)) for alert in (_forecast, _sustained_leak, _near_limit)]
+    others = [alert(config) for alert in (_kill_noticed, _oom_kill, _shm_filling, _gpu_filling)]
     groups = {
         # One group runs in order, so the alerts read this round's trend.
-        "jobmem-jobs": [*lasting_growth.recording_rules(config), *(alert(config) for alert in jobs)],
+        "jobmem-jobs": [*lasting_growth.recording_rules(config), *growing, *others],
         "jobmem-health": _health(config),
     }
     interval = span(config.interval)
@@ -46,9 +63,18 @@ def _alert(
 
 
 def _report(config: Config) -> str:
-    # People paste this into a shell, and outside Slurm a job's owner can choose its ID.
-    escaped = r"{{ $labels.jobid | reReplaceAll `[^\w.+-]` `\$0` }}"
-    return f"jobmem report {escaped} --prometheus {config.prometheus_url or '{{ $externalURL }}'}"
+    """An address on the server's own loopback is no use on a login node, where the command asks sacct."""
+    server = f" --prometheus {config.prometheus_url}"
+    if not config.prometheus_url:
+        local = r"match `//(localhost|127\.|\[::1])` $externalURL"
+        server = f"{{{{ if not ({local}) }}}} --prometheus {{{{ $externalURL }}}}{{{{ end }}}}"
+    return f"{_NAMING}jobmem report {_JOB_WORD}{server}"
+
+
+def _with_attach(alert: Rule) -> Rule:
+    """A job that was sent through jobmem is being inspected already."""
+    attach = f"{{{{ if not $labels.run_id }}}}{_NAMING}jobmem attach {_JOB_WORD}{{{{ end }}}}"
+    return alert | {"annotations": alert["annotations"] | {"attach": attach}}
 
 
 def _owned(config: Config, expression: str) -> str:
@@ -58,7 +84,7 @@ def _owned(config: Config, expression: str) -> str:
 def _in_time(config: Config, seconds: str) -> str:
     """Keep the forecasts that fall before the job's end, labelled with whether that end is known."""
     # A deadline in the past was extended, to we know not when.
-    left = f"({latest(catalogue.JOB_DEADLINE, span(config.floor_window))} - time() > 0)"
+    left = f"({once(latest(catalogue.JOB_DEADLINE, span(config.floor_window)))} - time() > 0)"
     known = f"({seconds})\n  < {ON_JOB} group_left () clamp_max({left}, {config.furthest_forecast})"
     assumed = f"({seconds}) < {config.horizon}\n  unless {ON_JOB} {left}"
     return "\nor\n".join(
@@ -78,12 +104,15 @@ def _when(config: Config) -> str:
 def _forecast(config: Config) -> Rule:
     soon = _in_time(config, f"round({lasting_growth.seconds_to_limit(config)})")
     tight = f"{lasting_growth.peak(config)} / {lasting_growth.limit(config)} > {config.forecast_above:g}"
+    # The growth must have stood, and not the whole alert: a fast leak has only minutes left by then.
+    growth, hold = lasting_growth.GROWTH, span(config.forecast_hold)
+    standing = f"(min_over_time({growth}[{hold}]) > 0 and {growth} offset {hold})"
     return _alert(
         config,
         "JobmemLimitForecast",
         "critical",
-        _owned(config, f"({soon})\nand {ON_JOB} {tight}"),
-        config.forecast_hold,
+        _owned(config, f"({soon})\nand {ON_JOB} {tight}\nand {ON_JOB} {standing}"),
+        0,
         f"{_JOB} will reach its memory limit {_when(config)}",
         _report(config),
     )
@@ -124,21 +153,35 @@ def _near_limit(config: Config) -> Rule:
     )
 
 
-def _oom_kill(config: Config) -> Rule:
+def _kill_noticed(config: Config) -> Rule:
+    """When a fresh kill was first seen. Mail is grouped by it, so that none lists an earlier kill again."""
     kills, window = catalogue.JOB_OOM_KILLS.name, span(config.oom_window)
     count = f"max_over_time({kills}[{window}])"
     # A count that is first seen above 0 shows no increase, whether the job is new or was requeued.
     # New means unseen for hours, so that an outage does not announce old kills again.
+    earlier = f"count_over_time({kills}[{span(config.level_window)}] offset {window})"
     fresh = (
         f"increase({kills}[{window}]) > 0\n"
-        f"  or ({count} unless count_over_time({kills}[{span(config.level_window)}] offset {window}))\n"
-        f"  or ({latest(kills, window)} > 0 and changes({catalogue.JOB_START.name}[{window}]) > 0)"
+        f"  or ({count} unless {ON_JOB} {earlier})\n"
+        f"  or ({latest(kills, window)} > 0 and {ON_JOB} changes({catalogue.JOB_START.name}[{window}]) > 0)"
     )
+    killed = once(f"{count} > 0 and (\n  {fresh}\n)")
+    return {"record": KILL_NOTICED, "expr": f"({KILL_NOTICED} and {killed})\nor 0 * {killed} + time()"}
+
+
+def _oom_kill(config: Config) -> Rule:
+    window = span(config.oom_window)
+    killed = once(f"max_over_time({catalogue.JOB_OOM_KILLS.name}[{window}])")
+    killed += (
+        f'\n* {ON_JOB} group_left (noticed) count_values by ({JOB_KEY}) ("noticed", floor({KILL_NOTICED}))'
+    )
+    if config.kill_mail == "diagnosis":
+        killed += f"\nand {ON_JOB} {catalogue.JOB_RUNNING.name} == 1"
     return _alert(
         config,
         "JobmemOomKill",
         "critical",
-        owned(f"{count} > 0 and (\n  {fresh}\n)", window=window),
+        owned(killed, window=window),
         0,
         _JOB + " ran out of memory. Processes killed: {{ $value }}.",
         _report(config),
@@ -166,13 +209,14 @@ def _gpu_filling(config: Config) -> Rule:
     used, size, window = catalogue.GPU_USED.name, catalogue.GPU_TOTAL.name, span(config.floor_window)
 
     def floor(offset: str) -> str:
-        return f"min_over_time({catalogue.JOB_GPU.name}[{window}]{offset})"
+        return once(f"min_over_time({catalogue.JOB_GPU.name}[{window}]{offset})")
 
     rate = lasting_growth.greatest(
         [lasting_growth.lasting_rate(floor, each) for each in config.trend_windows]
     )
     free = f"({size} - {used} and {used} / {size} > {config.gpu_above:g})"
-    seconds = f"round({free}\n/ on (instance, uuid) group_right () ({rate} > 0 and {catalogue.JOB_GPU.name}))"
+    growing = f"{rate} > 0 and {once(catalogue.JOB_GPU.name)}"
+    seconds = f"round({free}\n/ on (instance, uuid) group_right () ({growing}))"
     return _alert(
         config,
         "JobmemGpuFilling",

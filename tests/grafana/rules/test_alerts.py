@@ -38,8 +38,8 @@ def series(metric, values, first=0, **labels):
 
 
 def leak(count=240):
-    """From 50 GiB by 7.5 GiB an hour: at 80% after 4 h, and at the limit after 6 h 40."""
-    return 50 + minutes(count) / 8
+    """From 58 GiB by 7.5 GiB an hour: at 88% after 4 h, and at the limit after 5 h 36."""
+    return 58 + minutes(count) / 8
 
 
 def notated(all_series):
@@ -62,13 +62,13 @@ def notated(all_series):
 
 @pytest.fixture
 def check(tmp_path):
-    def run(inputs, *cases, config=None, exporter_up=True):
+    def run(inputs, *cases, config=None, exporter_up=True, external_url="http://prometheus.example"):
         end = max(case["minute"] for case in cases)
         if exporter_up:
             inputs = [*inputs, *series("up", np.ones(end + 1), instance="other")]
         test = {
             "interval": "1m",
-            "external_url": "http://prometheus.example",
+            "external_url": external_url,
             "input_series": notated(inputs),
         }
         for case in cases:
@@ -96,6 +96,9 @@ def fires(minute, name, summary, labels=OWNER, command=REPORT, **more_labels):
             "runbook_url": f"docs/alerts.md#{name.lower()}",
         },
     }
+    if name in (FORECAST, LEAK, "JobmemNearLimit"):
+        wrapped = "run_id" in alert["exp_labels"]
+        alert["exp_annotations"]["attach"] = "" if wrapped else f"jobmem attach {command.split()[2]}"
     return {"kind": "alert_rule_test", "minute": minute, "body": {"alertname": name, "exp_alerts": [alert]}}
 
 
@@ -121,7 +124,7 @@ def test_a_leak_is_forecast_once_room_is_short(check):
         fires(
             250,
             FORECAST,
-            f"{WHO} will reach its memory limit in about 2h 30m if its growth continues, "
+            f"{WHO} will reach its memory limit in about 1h 26m if its growth continues, "
             "before its time limit.",
             deadline="known",
         ),
@@ -135,7 +138,7 @@ def test_without_a_deadline_the_horizon_stands_in(check, deadline_at):
         fires(
             250,
             FORECAST,
-            f"Job 7 of alice on n1 will reach its memory limit in about 2h 30m {UNKNOWN_END}",
+            f"Job 7 of alice on n1 will reach its memory limit in about 1h 26m {UNKNOWN_END}",
             {name: value for name, value in OWNER.items() if name != "run_id"},
             deadline="assumed",
         ),
@@ -143,14 +146,14 @@ def test_without_a_deadline_the_horizon_stands_in(check, deadline_at):
 
 
 def test_a_job_that_will_end_first_is_left_alone(check):
-    check(job(leak(270), deadline_at=6 * 3600), ever_fired(270))
+    check(job(leak(270), deadline_at=5.5 * 3600), ever_fired(270))
 
 
 def test_a_known_deadline_reaches_past_the_horizon(check):
-    slow = 85 + minutes(60) / 100  # 24 hours from the limit
+    slow = 89 + minutes(60) / 100  # 17 hours from the limit
     check(job(slow), ever_fired(60))
     check(job(slow, deadline_at=72 * 3600), firing(60, FORECAST))
-    check(job(85 + minutes(60) / 500, deadline_at=720 * 3600), ever_fired(60))
+    check(job(89 + minutes(60) / 500, deadline_at=720 * 3600), ever_fired(60))
 
 
 def test_a_fast_leak_is_forecast_within_its_first_hour(check):
@@ -158,7 +161,7 @@ def test_a_fast_leak_is_forecast_within_its_first_hour(check):
 
 
 def test_a_step_each_epoch_is_a_leak(check):
-    check(job(70 + 4 * (minutes(400) // 90)), ever_fired(400, FORECAST))
+    check(job(77 + 4 * (minutes(400) // 90)), ever_fired(400, FORECAST))
 
 
 HEALTHY = {
@@ -167,6 +170,7 @@ HEALTHY = {
     "spikes": np.where(minutes(360) % 47 < 4, 93, 70),
     "a buffer that refills": np.where(minutes(360) < 20, 92, 40 + minutes(360) % 100 / 2),
     "a long warm-up with room to spare": np.minimum(minutes(360) / 2, 75),
+    "a climb to 1/1.15 of the limit": np.minimum(minutes(360) / 2, 100 / 1.15),
     "noise": 88 + np.random.default_rng(0).uniform(-3, 3, 361),
 }
 
@@ -187,7 +191,7 @@ def test_the_forecast_ends_with_the_growth_or_the_job(check):
 
 def test_a_requeued_job_inherits_no_history(check):
     first = job(np.full(101, 90), attempt=0)
-    check(first + job(80 + minutes(60) / 8, first=101, attempt=1), firing(100), firing(160, FORECAST))
+    check(first + job(82 + minutes(60) / 8, first=101, attempt=1), firing(100), firing(160, FORECAST))
     check(job(leak(260), attempt=0) + job(np.full(60, 85), first=261, attempt=1), firing(262), firing(320))
 
 
@@ -203,7 +207,7 @@ def test_a_brief_spike_or_no_limit_is_not_near_the_limit(check):
 
 
 def test_a_sites_own_labels_are_kept_for_routing(check):
-    summary = f"{WHO} will reach its memory limit in about 2h 30m {UNKNOWN_END}"
+    summary = f"{WHO} will reach its memory limit in about 1h 26m {UNKNOWN_END}"
     check(
         job(leak(260), target_labels={"cluster": "a"}),
         fires(250, FORECAST, summary, cluster="a", deadline="assumed"),
@@ -221,6 +225,30 @@ def test_users_text_stays_text(check):
             OWNER | {"jobid": jobid, "run_id": run_id},
             r"jobmem report 7\[1\]\ \$\(id\)\;\' --prometheus http://prometheus.example",
         ),
+    )
+
+
+@pytest.mark.parametrize("knower", ["exporter", "scan"])
+def test_an_array_task_goes_by_the_name_that_its_owner_knows(check, knower):
+    known = {"array_job_id": "5", "array_index": 2} if knower == "exporter" else {}
+    named = series(catalogue.SCAN_JOB, np.ones(3), instance="head", jobid="7", user="alice", task="5_2")
+    summary = "Job 5_2 of alice (run sweep) on n1 holds 96% of its memory limit, not counting cache."
+    check(
+        job(np.full(6, 96), **known) + named * (knower == "scan"),
+        fires(5, "JobmemNearLimit", summary, command=REPORT.replace(" 7 ", " 5_2 ")),
+    )
+
+
+def test_a_command_never_points_at_the_servers_own_loopback(check):
+    summary = f"{WHO} holds 96% of its memory limit, not counting cache."
+    expected = fires(5, "JobmemNearLimit", summary, command="jobmem report 7")
+    check(job(np.full(6, 96)), expected, external_url="http://localhost:9090")
+
+
+def test_alerts_go_on_across_an_upgrade_of_the_exporter(check):
+    before = job(leak(244), release="0.1.0")
+    check(
+        before + job(leak(260)[245:], first=245, started_at=0), *(firing(at, FORECAST) for at in (244, 246))
     )
 
 
@@ -264,14 +292,21 @@ def test_a_kill_is_announced_even_after_the_job_has_gone(check):
     check(
         job(np.full(31, 50), ending="oom-kill"),
         ever_fired(30),
-        fires(31, "JobmemOomKill", KILLED),
-        fires(42, "JobmemOomKill", KILLED),
+        fires(31, "JobmemOomKill", KILLED, noticed="1860"),
+        fires(42, "JobmemOomKill", KILLED, noticed="1860"),
         firing(50),
     )
 
 
 def test_a_job_first_seen_already_killed_is_announced(check):
-    check(with_kills(job([1, 1], first=20), [1, 1], 20), fires(20, "JobmemOomKill", KILLED), firing(40))
+    expected = fires(20, "JobmemOomKill", KILLED, noticed="1200")
+    check(with_kills(job([1, 1], first=20), [1, 1], 20), expected, firing(40))
+
+
+def test_with_the_mail_service_only_a_job_that_outlives_its_kill_is_announced(check):
+    config = Config(kill_mail="diagnosis")
+    check(job(np.full(31, 50), ending="oom-kill"), ever_fired(40), config=config)
+    check(with_kills(job([1, 1, 1]), [0, 1, 1]), firing(2, "JobmemOomKill"), config=config)
 
 
 def test_each_kill_in_a_running_job_is_announced_once(check):
