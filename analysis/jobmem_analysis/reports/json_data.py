@@ -96,8 +96,8 @@ def _finding(finding: Finding) -> dict[str, Any]:
         "mechanism": finding.explanation.mechanism if finding.explanation else None,
         "holders": list(map(_holder, finding.holders)),
         "sites": list(map(asdict, finding.explanation.sites)) if finding.explanation else [],
-        "contents": _seen(finding.explanation and finding.explanation.contents),
-        "jvm_heap": _seen(finding.explanation and finding.explanation.jvm),
+        "contents": _seen(finding.explanation.contents if finding.explanation else None),
+        "jvm_heap": _seen(finding.explanation.jvm if finding.explanation else None),
         "gap": finding.explanation.gap if finding.explanation else None,
     }
 

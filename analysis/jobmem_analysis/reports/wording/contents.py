@@ -133,10 +133,12 @@ def _jvm(trend: HeapTrend) -> str:
     most = f", of at most {size(trend.most_bytes)}" if trend.most_bytes else ""
     if trend.state == "level":
         return f"the JVM's heap is level at {size(trend.last_bytes)} after collection{most}"
-    line = f"the JVM's heap after collection went from {size(trend.first_bytes)} to {size(trend.last_bytes)}{most}"
+    sizes = f"from {size(trend.first_bytes)} to {size(trend.last_bytes)}"
+    line = f"the JVM's heap after collection went {sizes}{most}"
     if trend.state == "unclear":
         return f"{line}; too few collections took in old objects to tell how much is garbage"
-    full = f", full in {duration(trend.seconds_to_full)}" if (trend.seconds_to_full or 0) >= 1 else ""
+    seconds = trend.seconds_to_full or 0
+    full = f", full in {duration(seconds)}" if seconds >= 1 else ""
     return f"{line}: +{size_rate(trend.rate_per_second)}{full}"
 
 
