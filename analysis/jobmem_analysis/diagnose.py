@@ -49,7 +49,7 @@ def diagnose(run: Run) -> results.Diagnosis:
         for task in run.tasks
     ]
     tasks.sort(key=lambda each: _badness(each.nodes[0]))
-    return results.Diagnosis(results.Run.of(run), tuple(tasks), request_for(tasks))
+    return results.Diagnosis(results.Run.of(run), tuple(tasks), request_for(tasks, run.earlier))
 
 
 def _badness(node: NodeDiagnosis) -> tuple[int, int, bool, float, int]:

@@ -48,7 +48,7 @@ def test_workers_are_named_and_a_sawtooth_in_main_is_not():
     assert "3 workers (python, PIDs 2 3 4), +60 MiB/min each; the main process is flat" in str(diagnosis)
     assert "persistent_workers" in finding.advice
     assert "--explain" in str(diagnosis).splitlines()[-1]
-    assert diagnosis.recommended_bytes is None
+    assert diagnosis.recommended_bytes > diagnosis.peak_held_bytes
 
 
 def test_workers_that_restart_are_not_blamed_for_mains_leak():
@@ -114,7 +114,7 @@ def test_someones_files_in_dev_shm_do_not_decide(used):
     diagnosis = diagnosed(
         track(process(1, "main"), job={"shm_used_bytes": used, "shm_size_bytes": GIB}, totals="processes")
     )
-    assert (diagnosis.verdict, diagnosis.recommended_bytes) == ("stable", None)
+    assert (diagnosis.verdict, diagnosis.recommended_bytes) == ("stable", 670 * MIB)
     assert "tmpfs grew by " in str(diagnosis)
 
 
@@ -181,7 +181,7 @@ def test_a_late_onset_or_epochs_rule_loading_out():
 def test_a_kill_without_growth_means_a_small_request():
     diagnosis = killed(FLAT)
     assert (diagnosis.verdict, diagnosis.recommended_bytes) == ("stable", None)
-    assert "the request is too small" in str(diagnosis)
+    assert "it needs more than 500 MiB" in str(diagnosis)
 
 
 def test_a_shell_that_outlives_the_kill_is_no_recovery():

@@ -4,14 +4,15 @@ from dataclasses import replace
 
 from jobmem_analysis.advice.recipes import advise
 from jobmem_analysis.advice.request import full_bytes, required_bytes
+from jobmem_analysis.advice.workers import crowd
 from jobmem_analysis.causes.blind_spots import work_elsewhere
 from jobmem_analysis.model.diagnosis import Advice, NodeDiagnosis
 from jobmem_analysis.model.run import Task
 
 
 def advised(task: Task, node: NodeDiagnosis, source: str) -> NodeDiagnosis:
-    node = replace(node, full_bytes=full_bytes(node))
-    if not work_elsewhere(node.track):
+    node = replace(node, full_bytes=full_bytes(node), crowd=crowd(task, node))
+    if not (work_elsewhere(node.track) or node.track.partial):
         node = replace(node, required_bytes=required_bytes(task, node, source == "recording"))
     if node.crowd and node.verdict != "leak" and node.mechanism in (None, "spike"):
         node = replace(node, mechanism="too-many-workers")

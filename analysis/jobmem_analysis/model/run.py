@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from jobmem_analysis.model.inspection import Inspection
+from jobmem_analysis.model.request import EarlierRun
 from jobmem_exporter.base.endings import Ending as Ending
 from jobmem_exporter.base.sample import JobSample, ProcessUsage, ShmSample
 
@@ -72,6 +73,8 @@ class Track:
     """Whole sentences on what could not be measured, why, and what to do."""
     tree_only: bool = False
     """It follows one command's descendants, so work handed to a daemon or a scheduler is not in it."""
+    cores: int | None = None
+    """How many the job may run on."""
     partial: bool = False
     """Some of the work went unmeasured, as a note says, so its peak is no ground for a request."""
 
@@ -131,6 +134,8 @@ class Run:
     source: Literal["recording", "prometheus", "sacct", "log"] = "log"
     title: str | None = None
     """What to call a run that has no ID, such as the name of its log file."""
+    earlier: tuple[EarlierRun, ...] = ()
+    """Other runs of the same job."""
 
     @cached_property
     def job(self) -> pd.DataFrame:

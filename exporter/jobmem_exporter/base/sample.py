@@ -75,9 +75,30 @@ class ShmSample(NamedTuple):
     shm_size_bytes: int | None
 
 
+class Charge(NamedTuple):
+    """All that a cgroup is charged for, page cache included."""
+
+    now_bytes: int
+    peak_bytes: int
+    faults: int
+
+
 class Sample(NamedTuple):
     job: JobSample
     processes: list[ProcessSample]
     totals: Totals
     faults: dict[int, int] | None = None
     """Each process's minor page faults so far, by PID."""
+    reaped_faults: int = 0
+    """Those of the children that they have reaped."""
+    charge: Charge | None = None
+    lately_held_bytes: int = 0
+    """Given back by now, but perhaps in use since the reading before."""
+    uncharged_bytes: int = 0
+    """Held, but not against the limit: huge pages, and locked files that someone else read first."""
+    unlisted_bytes: int = 0
+    """What the cgroup's own counters get wrong: page tables on v1, less pages that were given back."""
+
+    @property
+    def charged_bytes(self) -> int:
+        return self.job.held_bytes - self.uncharged_bytes

@@ -45,9 +45,9 @@ class Rows:
         self._highest = max(self._highest, held + self._spikes.missed_bytes(sample))
         self._latest, self._pending = (seconds, sample, gpus, shm), True
 
-    def add_last_peak(self, resident_bytes: int) -> None:
-        """Takes the largest resident size of the job's life, which shows a spike in its last moment."""
-        if self._latest and (spike := self._spikes.last_bytes(resident_bytes)):
+    def add_last_peak(self, resident_bytes: int, after: Sample | None = None) -> None:
+        """Takes the largest resident size of the job's life and a look after it, for its last moment."""
+        if self._latest and (spike := self._spikes.last_bytes(resident_bytes, after)):
             seconds, sample, gpus, shm = self._latest
             self.add(seconds + 0.001, sample, gpus, shm)
             self._highest = max(self._highest, sample.job.held_bytes + spike)

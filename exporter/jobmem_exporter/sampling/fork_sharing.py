@@ -13,12 +13,13 @@ from jobmem_exporter.sources import pagemap
 from jobmem_exporter.sources.proc import Process, read_rollup
 
 # A rollup would stall a larger process for over a tenth of a second.
-_LARGEST_SWEPT_BYTES = 4 * GIB
+LARGEST_SWEPT_BYTES = 4 * GIB
 _SWEEP_SECONDS_PER_BYTE = 0.02 / GIB
 # Sweeps thin out as a family ages, as the correction they give changes slowly.
 _SWEEP_GAP_SECONDS = (1.0, 60.0)
-# A child with fewer faults has touched nothing yet, or is a vfork that borrows its parent's memory.
-_FAULTS_OF_A_REAL_FORK = 16
+# A vfork borrows its parent's memory, so it has few faults and the same sizes. An idle fork has as few
+# faults, but the kernel does not copy the entries of most mapped files for it.
+_FAULTS_OF_A_REAL_FORK, _SAME_SIZE_SHARE = 16, 0.9
 
 
 class Share(NamedTuple):
@@ -26,11 +27,17 @@ class Share(NamedTuple):
     """Less what it inherited and still shares, which stays with the eldest of the family."""
     swap_bytes: int
     pss_bytes: int
+    given_back_bytes: int = 0
+    """With MADV_FREE, as of the last sweep."""
+
+
+BORROWED = Share(0, 0, 0)
 
 
 class _Proportions(NamedTuple):
     mapped: float
     swap: float
+    given_back_bytes: int = 0
 
 
 class _Family:
@@ -88,9 +95,9 @@ class _Family:
         self._activity_when_sampled = self._activity()
 
     def sweep_seconds(self) -> float:
-        resident = [sum(member.sizes[1:4]) for member in self.members]
+        resident = [member.sizes.resident_bytes for member in self.members]
         return (
-            sum(resident) * _SWEEP_SECONDS_PER_BYTE if max(resident) <= _LARGEST_SWEPT_BYTES else float("inf")
+            sum(resident) * _SWEEP_SECONDS_PER_BYTE if max(resident) <= LARGEST_SWEPT_BYTES else float("inf")
         )
 
     def sweep(self) -> None:
@@ -108,7 +115,9 @@ class _Family:
                 if rollup.get(b"Swap")
                 else float(member is self.members[0])
             )
-            self._proportions[member.pid] = _Proportions(mapped_pss / mapped if mapped else 1.0, swap)
+            self._proportions[member.pid] = _Proportions(
+                mapped_pss / mapped if mapped else 1.0, swap, rollup.get(b"LazyFree", 0)
+            )
         estimated = sum(self._inherited())
         # Kernels before 5.3 do not split PSS by kind, and the sample stands uncorrected.
         if estimated and not self.stale() and b"Pss_Anon" in rollups[0]:
@@ -124,10 +133,10 @@ class _Family:
         for member, less, weight in zip(self.members, inherited, weights, strict=True):
             sizes = member.sizes
             unswept = _Proportions(1 / len(self.members), float(member is self.members[0]))
-            mapped, swap = self._proportions.get(member.pid, unswept)
+            mapped, swap, given_back = self._proportions.get(member.pid, unswept)
             pss = max(0, sizes.anon_bytes - weight * saving) + (sizes.file_bytes + sizes.shmem_bytes) * mapped
             own = max(0, round(sizes.anon_bytes - less))
-            shares[member.pid] = Share(own, round(sizes.swap_bytes * swap), round(pss))
+            shares[member.pid] = Share(own, round(sizes.swap_bytes * swap), round(pss), given_back)
         return shares
 
     def _inherited(self) -> list[float]:
@@ -141,6 +150,14 @@ class _Family:
         ]
 
 
+def _borrows(process: Process, families: dict[int, list[Process]]) -> bool:
+    parent = next((p for p in families.get(process.stat.image, ()) if p.pid == process.stat.ppid), None)
+    return parent is not None and all(
+        min(pair) >= _SAME_SIZE_SHARE * max(pair)
+        for pair in zip(process.sizes[1:3], parent.sizes[1:3], strict=True)
+    )
+
+
 class Sharing:
     def __init__(self, sampling: Budget, sweeping: Budget, root: str = "/proc") -> None:
         self._sampling, self._sweeping, self._root = sampling, sweeping, root
@@ -151,10 +168,9 @@ class Sharing:
         shares = {}
         members: dict[int, list[Process]] = {}
         for process in processes:
-            # Without permission the kernel shows the address as 0.
-            if process.stat.image in members and process.stat.faults < _FAULTS_OF_A_REAL_FORK:
-                shares[process.pid] = Share(0, 0, 0)
-            elif process.stat.image:
+            if process.stat.faults < _FAULTS_OF_A_REAL_FORK and _borrows(process, members):
+                shares[process.pid] = BORROWED
+            elif process.stat.image:  # Without permission the kernel shows the address as 0.
                 members.setdefault(process.stat.image, []).append(process)
         self._families = {image: self._families.get(image) or _Family(self._root) for image in members}
         for image, family in self._families.items():

@@ -5,15 +5,24 @@ import time
 from collections.abc import Container
 from typing import NamedTuple
 
-from jobmem_exporter.base.sample import JobSample, ProcessIdentity, ProcessSample, ProcessUsage, Sample
+from jobmem_exporter.base.sample import (
+    Charge,
+    JobSample,
+    ProcessIdentity,
+    ProcessSample,
+    ProcessUsage,
+    Sample,
+)
 from jobmem_exporter.base.units import MIB
 from jobmem_exporter.launch import HELPER_NAME_PREFIX, WITNESS_COMMAND
 from jobmem_exporter.sampling.budget import Budget
-from jobmem_exporter.sampling.fork_sharing import Sharing
+from jobmem_exporter.sampling.fork_sharing import BORROWED, Sharing
+from jobmem_exporter.sampling.given_back import GivenBack
+from jobmem_exporter.sampling.pinned import Buffers, HugePages, LockedFiles, overhead_bytes
 from jobmem_exporter.sampling.roles import Relative, assign_roles, with_distinct_images
 from jobmem_exporter.sampling.shared_memory import SharedMemory
 from jobmem_exporter.sources import node, proc
-from jobmem_exporter.sources.cgroup import Cgroup, Memory
+from jobmem_exporter.sources.cgroup import Account, Cgroup, Memory
 from jobmem_exporter.sources.proc import Process
 from jobmem_exporter.sources.rereading import Rereader
 
@@ -46,6 +55,11 @@ def _sweeping(share: float) -> Budget:
     return Budget(0.0, 0.0, 0.0) if os.nice(0) > 0 else Budget(share, 0.05, 0.2)
 
 
+def _charge(cgroup: Cgroup, account: Account) -> Charge | None:
+    now_bytes, peak_bytes = cgroup.charged_bytes(), cgroup.peak_charged_bytes()
+    return Charge(now_bytes, peak_bytes, account.faults) if now_bytes and peak_bytes else None
+
+
 class _Known(NamedTuple):
     """What is read once for each exec."""
 
@@ -64,7 +78,9 @@ class Sampler:
         budgets = budgets or Budgets.for_one_job()
         self._root = root
         self._sharing = Sharing(budgets.sampling, budgets.sweeping, root)
-        self._shared_memory = SharedMemory(budgets.segments, started_at, root)
+        self._shared_memory = SharedMemory(budgets.segments, started_at, root, brief)
+        self._given_back, self._buffers = GivenBack(budgets.sampling, root), Buffers()
+        self._locked_files, self._huge_pages = LockedFiles(root), HugePages()
         self._brief, self._rereader = brief, Rereader(root, brief)
         self._inherited_bytes: dict[ProcessIdentity, int] = {}
         self._limit: tuple[object, int | None] = None, None
@@ -77,19 +93,31 @@ class Sampler:
         self, pids: list[int], cgroup: Cgroup | None, own: bool, folders: list[str] | None = None
     ) -> Sample:
         """A cgroup that is not the job's `own` gives its limit, never the totals."""
-        memory = cgroup.memory() if cgroup and own else None
-        processes = self._read(pids, swapping=not memory or memory.swap_bytes != 0)
+        account = cgroup.account() if cgroup and own else None
+        memory = account.memory if account else None
+        # Read next, so that the job has had no time to move.
+        charge = _charge(cgroup, account) if cgroup and account and not self._brief else None
+        swapping = not memory or memory.swap_bytes != 0
+        processes = self._read(pids, swapping or node.has_huge_page_pool())
         files = {process.pid: proc.count_files(process.pid, self._root) for process in processes}
+        counted = [count for count in files.values() if count is not None]
         shares = self._sharing.shares(processes)
         pool_bytes = memory.shmem_bytes if memory else node.read_shmem_bytes(self._root)
         segments: dict[int, int] = {}
         if not self._brief or pool_bytes >= _NOTABLE_SHMEM_BYTES:
             segments = self._shared_memory.charges(processes, files, pool_bytes, memory is not None)
+        owners = [process for process in processes if shares.get(process.pid) is not BORROWED]
+        overheads = {process.pid: overhead_bytes(process) for process in owners}
+        locked, huge = self._locked_files.amounts(owners), self._huge_pages.amounts(owners)
+        given_back = self._given_back.amounts(owners, shares, account.marked_free_bytes if account else None)
         samples = []
         for pid, stat, sizes in processes:
-            share, shmem = shares.get(pid), segments.get(pid)
+            share, shmem, held = shares.get(pid), segments.get(pid), None
+            if share:
+                held = share.anon_bytes + share.swap_bytes + (shmem or 0) + overheads.get(pid, 0)
+                held += locked.get(pid, 0) + huge.get(pid, 0) - given_back.get(pid, 0)
             usage = ProcessUsage(
-                share.anon_bytes + share.swap_bytes + (shmem or 0) if share else None,
+                held,
                 shmem,
                 sizes.anon_bytes,
                 sizes.file_bytes,
@@ -103,12 +131,33 @@ class Sampler:
                 self._shared_memory.sockets(pid),
             )
             samples.append(ProcessSample(self._identities[pid], usage))
-        totals = memory or Memory(
-            sum(share.anon_bytes for share in shares.values()) + self._uninspected_bytes(processes, shares),
-            sum(segments.values()),
-            None,
-            sum(share.swap_bytes for share in shares.values()),
-            0,
+        overhead, locked_bytes, huge_bytes = (sum(each.values()) for each in (overheads, locked, huge))
+        if cgroup and account:
+            totals = account.memory
+            huge_bytes = 0 if account.hugetlb_bytes else huge_bytes
+            # A file that someone else read first is charged to them, but on another run it will not be.
+            unseen_bytes = sum(process.sizes.locked_bytes for process in owners) - account.unevictable_bytes
+            locked_bytes = max(0, min(locked_bytes - account.locked_file_bytes, unseen_bytes))
+            if cgroup.version == 2:
+                overhead = 0
+            elif not self._brief:
+                overhead += self._buffers.held_bytes(cgroup.v1_kernel_bytes() - overhead, sum(counted))
+        else:
+            totals = Memory(
+                sum(share.anon_bytes for share in shares.values())
+                + self._uninspected_bytes(processes, shares),
+                sum(segments.values()) + self._shared_memory.loose_bytes,
+                None,
+                sum(share.swap_bytes for share in shares.values()),
+                0,
+            )
+        added_bytes, given_back_bytes = overhead + locked_bytes, sum(given_back.values())
+        totals = Memory(
+            max(0, totals.anon_bytes + huge_bytes - given_back_bytes),
+            totals.shmem_bytes,
+            (totals.kernel_bytes or 0) + added_bytes if added_bytes else totals.kernel_bytes,
+            totals.swap_bytes,
+            totals.cache_bytes,
         )
         cpu_seconds: float | None = None
         limit_bytes = oom_kills = pressure_seconds = None
@@ -119,14 +168,13 @@ class Sampler:
             cpu_seconds, pressure_seconds = cgroup.cpu_seconds(), cgroup.pressure_seconds()
         elif cgroup:
             limit_bytes = self._shared_limit_bytes(cgroup)
-        counted = [count for count in files.values() if count is not None]
         job = JobSample(
             totals.held_bytes,
             totals.anon_bytes,
             totals.shmem_bytes,
             totals.kernel_bytes,
             totals.swap_bytes,
-            memory.cache_bytes if memory else None,
+            totals.cache_bytes if memory else None,
             limit_bytes,
             self._count_cpu(processes) if cpu_seconds is None else cpu_seconds,
             oom_kills,
@@ -136,7 +184,17 @@ class Sampler:
             sum(counted) if counted else None,
         )
         faults = None if self._brief else {pid: stat.faults for pid, stat, _ in processes}
-        return Sample(job, samples, "cgroup" if memory else "processes", faults)
+        return Sample(
+            job,
+            samples,
+            "cgroup" if memory else "processes",
+            faults,
+            0 if self._brief else sum(stat.reaped_faults for _, stat, _ in processes),
+            charge,
+            self._given_back.lately_held_bytes,
+            huge_bytes + locked_bytes if memory else huge_bytes,
+            overhead - given_back_bytes if memory else 0,
+        )
 
     def _limit_bytes(self, cgroup: Cgroup, held_bytes: int, folders: list[str]) -> int | None:
         """Which limit binds changes only with the job's steps and its size, or by an admin's hand."""

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from jobmem_exporter.base.units import MIB
 from jobmem_exporter.sampling.budget import Budget
+from jobmem_exporter.sampling.loose_memory import ClosedFiles, SystemV
 from jobmem_exporter.sources.mounts import read_mounts
 from jobmem_exporter.sources.proc import Process
 from jobmem_exporter.sources.segments import Holdings, SegmentKey, Tmpfs, read_holdings
@@ -26,7 +27,7 @@ class _Look(NamedTuple):
 class SharedMemory:
     """`pool_bytes` is all the shared memory of the job's cgroup, or failing that of the node."""
 
-    def __init__(self, budget: Budget, started_at: float, root: str = "/proc") -> None:
+    def __init__(self, budget: Budget, started_at: float, root: str = "/proc", brief: bool = False) -> None:
         self._budget, self._since, self._root = budget, started_at - _START_SLACK_SECONDS, root
         self._tmpfs: Tmpfs | None = None
         self._looks: dict[int, _Look] = {}
@@ -34,6 +35,12 @@ class SharedMemory:
         self._mapped_only: set[SegmentKey] = set()
         self._new_mapping_at = 0.0
         self._filled_bytes = 0
+        self._system_v = SystemV(self._since, root)
+        # The exporter does not run as the job's owner, and lists no one's files.
+        self._closed_files = None if brief else ClosedFiles(self._since, root)
+        self._made: dict[SegmentKey, int] = {}
+        self.loose_bytes = 0
+        """What the job made and none of its processes holds now. Left at 0 where the pool is its own."""
 
     def sockets(self, pid: int) -> int | None:
         return self._looks[pid].holdings.sockets if pid in self._looks else None
@@ -42,7 +49,7 @@ class SharedMemory:
         self, processes: list[Process], files: dict[int, int | None], pool_bytes: int, pool_is_own: bool
     ) -> dict[int, int]:
         """Bytes by PID, for processes given eldest first."""
-        self._refresh(processes, files, pool_bytes)
+        self._refresh(processes, files, pool_bytes, pool_is_own)
         charges = dict.fromkeys(self._looks, 0)
         looks = [
             (process.pid, self._looks[process.pid].holdings)
@@ -53,6 +60,7 @@ class SharedMemory:
         for pid, holdings in looks:
             charges[pid] = sum(size for key, size in holdings.measured.items() if key not in seen)
             seen.update(holdings.measured)
+        self.loose_bytes = sum(size for key, size in self._made.items() if key not in seen)
         lengths = {}
         measured = set(seen)
         for pid, holdings in looks:
@@ -61,7 +69,7 @@ class SharedMemory:
         if not seen - measured <= self._mapped_only:
             self._new_mapping_at = time.monotonic()
         self._mapped_only = seen - measured
-        unexplained = pool_bytes - sum(charges.values())
+        unexplained = pool_bytes - sum(charges.values()) - self.loose_bytes
         if self._others_bytes is None or not self._mapped_only:
             self._others_bytes = unexplained
         if length := sum(lengths.values()):
@@ -88,7 +96,9 @@ class SharedMemory:
         self._filled_bytes = max(at_least, min(unexplained_bytes, ceiling))
         return self._filled_bytes
 
-    def _refresh(self, processes: list[Process], files: dict[int, int | None], pool_bytes: int) -> None:
+    def _refresh(
+        self, processes: list[Process], files: dict[int, int | None], pool_bytes: int, pool_is_own: bool
+    ) -> None:
         """Looks again, longest unseen first, at processes whose holdings may have changed."""
         looks = self._looks = {p.pid: self._looks[p.pid] for p in processes if p.pid in self._looks}
         due = [
@@ -101,9 +111,16 @@ class SharedMemory:
         if not due or not self._budget.affords():
             return
         self._tmpfs = self._tmpfs or Tmpfs.of(read_mounts(self._root))
+        held = {key for look in looks.values() for key in look.holdings.measured}
+        with self._budget.spending():
+            system_v = self._system_v.sizes({process.pid for process in processes})
         for _, pid, trigger in sorted(due, key=lambda entry: entry[0]):
             if not self._budget.affords():
-                return
+                break
             with self._budget.spending():
-                if holdings := read_holdings(pid, self._tmpfs, self._since, self._root):
+                if holdings := read_holdings(pid, self._tmpfs, system_v, self._since, self._root):
                     looks[pid] = _Look(time.monotonic(), trigger, holdings)
+        self._made = {} if pool_is_own else system_v
+        if self._closed_files and not pool_is_own:
+            with self._budget.spending():
+                self._made |= self._closed_files.sizes([p.pid for p in processes], held, self._tmpfs)

@@ -1,63 +1,122 @@
-"""Spikes too short for any reading, recovered from the kernel's high-water marks."""
+"""Spikes too short for any reading, recovered from the high-water marks of processes and of the cgroup."""
 
-from jobmem_exporter.base.sample import ProcessUsage, Sample
-from jobmem_exporter.sources.node import read_huge_faults
+from jobmem_exporter.base.sample import ProcessIdentity, ProcessUsage, Sample
+from jobmem_exporter.base.units import MIB
+from jobmem_exporter.sources.node import read_huge_fault_bytes
 from jobmem_exporter.sources.pagemap import PAGE_BYTES
 
 # The kernel's counters are approximate, and two reads of one mark can differ by this factor.
 _MARK_TOLERANCE = 1.02
-# A huge page stands in for one page of 8-byte page table entries.
-_HUGE_PAGE_BYTES = PAGE_BYTES * PAGE_BYTES // 8
+# Less than this is the slack in those counters.
+_LEAST_BYTES = 2 * MIB
 # The node's count of huge pages is slow to read, and an old one only makes the bound looser.
 _READINGS_PER_COUNT = 16
 
 
 class Spikes:
     def __init__(self) -> None:
+        self._before: Sample | None = None
         self._earlier: dict[tuple[int, int], ProcessUsage] = {}
         self._highest_mark_bytes = 0
-        self._faults: dict[int, int] = {}
-        self._readings = self._huge_faults = 0
+        # The most that children who came and went between two readings touched, and what was held then.
+        self._reaped = (0, 0)
+        self._readings = 0
+        self._huge_bytes = read_huge_fault_bytes()
 
     def missed_bytes(self, sample: Sample) -> int:
-        """How far above this reading the job went since the one before."""
-        missed = 0
-        for identity, usage in sample.processes:
-            earlier = self._earlier.get((identity.pid, identity.start_ticks))
-            if earlier and usage.peak_bytes > earlier.peak_bytes:
-                # The mark counts mapped files too, and unmapping one is no spike.
-                unmapped = max(0, earlier.file_bytes - usage.file_bytes)
-                spike = usage.peak_bytes - _resident_bytes(usage) - unmapped
-                if spike > missed and sample.faults and identity.pid in self._faults:
-                    freed = earlier.anon_bytes + earlier.shmem_bytes - usage.anon_bytes - usage.shmem_bytes
-                    faults = sample.faults[identity.pid] - self._faults[identity.pid]
-                    spike = self._without_files(spike, freed + faults * PAGE_BYTES)
-                missed = max(missed, spike)
-            elif not earlier and (usage.held_bytes or 0) >= usage.anon_bytes:
-                # New, and no fork, which would have inherited its mark.
-                missed = max(missed, usage.peak_bytes - _resident_bytes(usage))
-            self._highest_mark_bytes = max(self._highest_mark_bytes, usage.peak_bytes)
-        self._earlier = {(i.pid, i.start_ticks): usage for i, usage in sample.processes}
-        self._faults = sample.faults or {}
-        if not self._readings % _READINGS_PER_COUNT:
-            self._huge_faults = read_huge_faults()
+        """How far above this reading the job may have gone since the one before.
+
+        Processes that spiked between the same two readings are taken to have done so together, as they
+        may on another run.
+        """
+        missed = sum(self._of_process(sample, identity, usage) for identity, usage in sample.processes)
+        missed = max(missed, self._of_cgroup(sample))
+        if sample.charge:
+            missed = min(missed, max(0, sample.charge.peak_bytes - sample.charged_bytes))
+        self._note_reaped(sample)
+        self._before = sample
+        self._earlier = {identity[:2]: usage for identity, usage in sample.processes}
+        marks = (usage.peak_bytes for usage in self._earlier.values())
+        self._highest_mark_bytes = max([self._highest_mark_bytes, *marks])
         self._readings += 1
-        return missed
+        if not self._readings % _READINGS_PER_COUNT:
+            self._huge_bytes = read_huge_fault_bytes()
+        return missed + sample.lately_held_bytes
 
-    def _without_files(self, spike_bytes: int, small_pages_bytes: int) -> int:
-        """A file can come and go between readings too, but each page of new memory costs a fault."""
-        if spike_bytes <= small_pages_bytes + _HUGE_PAGE_BYTES:
-            return spike_bytes
-        huge_pages_bytes = (read_huge_faults() - self._huge_faults) * _HUGE_PAGE_BYTES
-        return min(spike_bytes, small_pages_bytes + huge_pages_bytes)
-
-    def last_bytes(self, mark_bytes: int) -> int:
-        """How far above the last reading the job went, given the highest mark of its life."""
-        if not self._earlier or mark_bytes <= self._highest_mark_bytes * _MARK_TOLERANCE:
+    def last_bytes(self, mark_bytes: int, after: Sample | None = None) -> int:
+        """How far above the last reading the job went, given its highest mark and a look after its end."""
+        if not self._before or not self._earlier:
             return 0
-        largest = max(self._earlier.values(), key=lambda usage: usage.peak_bytes)
-        # A mark that some short-lived process set long ago looks the same. That errs on the safe side.
-        return mark_bytes - _resident_bytes(largest)
+        held_bytes = self._before.job.held_bytes
+        spike = 0
+        if mark_bytes > self._highest_mark_bytes * _MARK_TOLERANCE:
+            largest = max(self._earlier.values(), key=lambda usage: usage.peak_bytes)
+            touched_bytes, beside_bytes = self._reaped
+            # Either the largest process set it at the end, or a child that came and went beside the rest.
+            by_child = touched_bytes >= mark_bytes / 2
+            spike = max(
+                mark_bytes - _resident_bytes(largest), by_child * (beside_bytes + mark_bytes - held_bytes)
+            )
+        if after and after.charge:
+            spike = max(spike, after.job.held_bytes + self._of_cgroup(after) - held_bytes)
+            spike = min(spike, after.charge.peak_bytes - self._before.charged_bytes)
+        return spike if spike >= _LEAST_BYTES else 0
+
+    def _of_process(self, sample: Sample, identity: ProcessIdentity, usage: ProcessUsage) -> int:
+        earlier, spike = self._earlier.get(identity[:2]), usage.peak_bytes - _resident_bytes(usage)
+        if spike < _LEAST_BYTES:
+            return 0
+        faults = self._new_faults(sample, identity.pid, known=earlier is not None)
+        if not earlier:
+            # A fork starts with its parent's size as its mark, and with few of its parent's files mapped.
+            if (usage.held_bytes or 0) >= usage.anon_bytes:
+                return spike
+            return 0 if faults is None else self._new_memory(spike, faults * PAGE_BYTES)
+        # The mark counts mapped files too, and unmapping one is no spike.
+        spike -= max(0, earlier.file_bytes - usage.file_bytes)
+        freed = earlier.anon_bytes + earlier.shmem_bytes - usage.anon_bytes - usage.shmem_bytes
+        if usage.peak_bytes > earlier.peak_bytes:
+            return max(0, spike if faults is None else self._new_memory(spike, freed + faults * PAGE_BYTES))
+        # A mark does not move when a spike recurs, and workers that first spiked apart may now coincide.
+        is_one_of_several = identity.role == "worker" or identity.rank is not None
+        if is_one_of_several and faults and freed + faults * PAGE_BYTES >= spike / 2:
+            return max(0, min(spike, freed + faults * PAGE_BYTES))
+        return 0
+
+    def _new_faults(self, sample: Sample, pid: int, known: bool) -> int | None:
+        if not sample.faults:
+            return None
+        return sample.faults[pid] - ((self._before.faults or {}).get(pid, 0) if known and self._before else 0)
+
+    def _of_cgroup(self, sample: Sample) -> int:
+        """Its mark sees joint spikes and brief children, until page cache has filled the limit."""
+        before = self._before
+        if not (
+            before and before.charge and sample.charge and sample.charge.peak_bytes > before.charge.peak_bytes
+        ):
+            return 0
+        dropped = max(0, (before.job.cache_bytes or 0) - (sample.job.cache_bytes or 0))
+        spike = sample.charge.peak_bytes - sample.charge.now_bytes - dropped
+        freed = before.job.held_bytes - sample.job.held_bytes
+        touched = freed + (sample.charge.faults - before.charge.faults) * PAGE_BYTES
+        return max(0, self._new_memory(spike, touched)) if spike >= _LEAST_BYTES else 0
+
+    def _new_memory(self, spike_bytes: int, small_pages_bytes: int) -> int:
+        """A file can come and go between readings too, but each page of new memory costs a fault."""
+        if spike_bytes <= small_pages_bytes + _LEAST_BYTES:
+            return spike_bytes
+        return min(spike_bytes, small_pages_bytes + read_huge_fault_bytes() - self._huge_bytes)
+
+    def _note_reaped(self, sample: Sample) -> None:
+        before = self._before
+        if before and before.faults and sample.faults and sample.reaped_faults > before.reaped_faults:
+            seen = sum(faults for pid, faults in before.faults.items() if pid not in sample.faults)
+            faults = sample.reaped_faults - before.reaped_faults - seen
+            if faults > 0:
+                touched = faults * PAGE_BYTES + min(
+                    faults * _LEAST_BYTES, read_huge_fault_bytes() - self._huge_bytes
+                )
+                self._reaped = max(self._reaped, (touched, sample.job.held_bytes))
 
 
 def _resident_bytes(usage: ProcessUsage) -> int:

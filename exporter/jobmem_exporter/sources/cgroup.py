@@ -22,8 +22,11 @@ _UNRECLAIMABLE_KERNEL = (
 )
 # Picking these out costs a fifth of parsing every line.
 _WANTED = re.compile(
-    rb"\n(total_(?:rss|cache|shmem|swap|(?:in)?active_file)|anon|file|shmem|%b) (\d{1,20})\b"
+    rb"\n(anon|file|shmem|(?:in)?active_file|unevictable|hugetlb|pgfault|%b) (\d{1,20})\b"
     % b"|".join(_UNRECLAIMABLE_KERNEL)
+)
+_WANTED_V1 = re.compile(
+    rb"\ntotal_(rss|cache|shmem|swap|(?:in)?active_file|unevictable|pgfault) (\d{1,20})\b"
 )
 
 
@@ -39,19 +42,43 @@ class Memory(NamedTuple):
         return self.anon_bytes + self.shmem_bytes + (self.kernel_bytes or 0) + (self.swap_bytes or 0)
 
 
-def parse_memory(text: bytes, swap_bytes: int | None = None) -> Memory | None:
-    """From `memory.stat`. v1 cannot tell reclaimable kernel memory from the rest, so there it is unknown."""
-    stat = {key: int(value) for key, value in _WANTED.findall(b"\n" + text)}
-    if b"total_rss" in stat:
-        cached = stat.get(b"total_cache", 0)
-        on_file_lists = stat.get(b"total_active_file", 0) + stat.get(b"total_inactive_file", 0)
-        shmem = stat.get(b"total_shmem", max(0, cached - on_file_lists))
-        return Memory(stat[b"total_rss"], shmem, None, stat.get(b"total_swap"), max(0, cached - shmem))
-    if b"anon" in stat:
-        shmem = stat.get(b"shmem", 0)
+class Account(NamedTuple):
+    """All that `memory.stat` tells."""
+
+    memory: Memory
+    locked_file_bytes: int
+    """Within `memory.kernel_bytes`."""
+    unevictable_bytes: int
+    marked_free_bytes: int
+    """Within `memory.anon_bytes`: given back with MADV_FREE, though perhaps written to since."""
+    hugetlb_bytes: int | None
+    """Within `memory.anon_bytes`. `None` where the kernel does not charge for them, as is usual."""
+    faults: int
+
+
+def parse_account(text: bytes, swap_bytes: int | None = None) -> Account | None:
+    """v1 does not list kernel memory, so there `kernel_bytes` is only the locked files."""
+    first = text.find(b"total_")
+    found = _WANTED.findall(b"\n" + text) if first < 0 else _WANTED_V1.findall(b"\n" + text[first:])
+    stat = {key: int(value) for key, value in found}
+    on_file_lists = stat.get(b"active_file", 0) + stat.get(b"inactive_file", 0)
+    kernel: int | None
+    if b"rss" in stat:
+        anon, files, kernel, swap_bytes = stat[b"rss"], stat.get(b"cache", 0), None, stat.get(b"swap")
+        shmem = stat.get(b"shmem", max(0, files - on_file_lists))
+    elif b"anon" in stat:
+        anon, files, shmem = stat[b"anon"], stat.get(b"file", 0), stat.get(b"shmem", 0)
         kernel = sum(stat.get(key, 0) for key in _UNRECLAIMABLE_KERNEL)
-        return Memory(stat[b"anon"], shmem, kernel, swap_bytes, max(0, stat.get(b"file", 0) - shmem))
-    return None
+    else:
+        return None
+    cache, unevictable, hugetlb = max(0, files - shmem), stat.get(b"unevictable", 0), stat.get(b"hugetlb")
+    # Locking takes a file's page off the lists that reclaim scans, and MADV_FREE puts an anonymous one there.
+    locked = max(0, min(unevictable, cache - on_file_lists))
+    kernel = (kernel or 0) + locked if locked else kernel
+    memory = Memory(anon + (hugetlb or 0), shmem, kernel, swap_bytes, cache - locked)
+    return Account(
+        memory, locked, unevictable, max(0, on_file_lists - cache), hugetlb, stat.get(b"pgfault", 0)
+    )
 
 
 def parse_membership(text: bytes) -> tuple[int, str] | None:
@@ -121,10 +148,24 @@ class Cgroup:
         lists = (read_all(f"{folder}/cgroup.procs") for folder in folders or self.folders())
         return list({int(pid) for text in lists for pid in text.split() if pid.isdigit()})
 
-    def memory(self, folder: str | None = None) -> Memory | None:
+    def account(self, folder: str | None = None) -> Account | None:
         folder = folder or self.path
         swap_bytes = _number(f"{folder}/memory.swap.current") if self.version == 2 else None
-        return parse_memory(_text(f"{folder}/memory.stat"), swap_bytes)
+        return parse_account(_text(f"{folder}/memory.stat"), swap_bytes)
+
+    def memory(self, folder: str | None = None) -> Memory | None:
+        account = self.account(folder)
+        return account.memory if account else None
+
+    def charged_bytes(self) -> int | None:
+        return _number(f"{self.path}/memory.{'current' if self.version == 2 else 'usage_in_bytes'}")
+
+    def peak_charged_bytes(self) -> int | None:
+        return _number(f"{self.path}/memory.{'peak' if self.version == 2 else 'max_usage_in_bytes'}")
+
+    def v1_kernel_bytes(self) -> int:
+        """With the caches of names and inodes, which can be dropped."""
+        return _number(f"{self.path}/memory.kmem.usage_in_bytes") or 0
 
     def limit_bytes(self) -> int | None:
         """The tightest limit at or above this folder."""

@@ -12,10 +12,12 @@ TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 _RANK_VARIABLES = (b"RANK", b"OMPI_COMM_WORLD_RANK", b"PMI_RANK", b"PMIX_RANK", b"SLURM_PROCID")
 _PF_FORKNOEXEC = 0x40
 _SIZES = re.compile(
-    rb"\nVmHWM:\s+(\d{1,18}) kB\n.*?\nRssAnon:\s+(\d{1,18}) kB\nRssFile:\s+(\d{1,18}) kB"
-    rb"\nRssShmem:\s+(\d{1,18}) kB\n.*?\nVmSwap:\s+(\d{1,18})",
-    re.DOTALL,
+    rb"\nVmHWM:\s+(\d{1,18}) kB\n.*\nRssAnon:\s+(\d{1,18}) kB\nRssFile:\s+(\d{1,18}) kB"
+    rb"\nRssShmem:\s+(\d{1,18}) kB\n(?:(?!VmPTE).*\n)*?(?:VmPTE:\s+(\d{1,18}) kB\n(?:VmPMD.*\n)?)?"
+    rb"VmSwap:\s+(\d{1,18})(?: kB\nHugetlbPages:\s+(\d{1,18}))?"
 )
+_LOCKED = re.compile(rb"\nVmLck:\s+([1-9]\d{0,17})")
+_MAPPED_FILE = re.compile(rb"^([0-9a-f]+)-([0-9a-f]+) r... (\w+) (\w+:\w+) ([1-9]\d*) ", re.MULTILINE)
 
 
 class Stat(NamedTuple):
@@ -30,6 +32,7 @@ class Stat(NamedTuple):
     """Where the stack starts: forks share it until they exec. 0 for another user's process."""
     forked: bool
     """It has not run a program of its own since."""
+    reaped_faults: int = 0
 
 
 class Sizes(NamedTuple):
@@ -38,6 +41,13 @@ class Sizes(NamedTuple):
     file_bytes: int
     shmem_bytes: int
     swap_bytes: int
+    table_bytes: int = 0
+    hugetlb_bytes: int = 0
+    locked_bytes: int = 0
+
+    @property
+    def resident_bytes(self) -> int:
+        return self.anon_bytes + self.file_bytes + self.shmem_bytes
 
 
 class Process(NamedTuple):
@@ -60,6 +70,7 @@ def parse_stat(text: bytes) -> Stat | None:
             int(fields[19]),
             int(fields[25]),
             bool(int(fields[6]) & _PF_FORKNOEXEC),
+            int(fields[8]),
         )
     except (IndexError, ValueError, OverflowError):
         return None
@@ -68,7 +79,12 @@ def parse_stat(text: bytes) -> Stat | None:
 def parse_status(text: bytes) -> Sizes | None:
     """`None` for a zombie or a kernel thread, which have no memory."""
     found = _SIZES.search(text)
-    return Sizes(*[int(kib) << 10 for kib in found.groups()]) if found else None
+    if not found:
+        return None
+    peak, anon, file, shmem, tables, swap, hugetlb = [int(kib) << 10 for kib in found.groups(b"0")]
+    # Its line is the second before the peak's.
+    locked = _LOCKED.search(text, max(0, found.start() - 80), found.start())
+    return Sizes(peak, anon, file, shmem, swap, tables, hugetlb, int(locked[1]) << 10 if locked else 0)
 
 
 def parse_rank(environ: bytes) -> int | None:
@@ -106,6 +122,18 @@ def sizes_of_threads(pid: int, stat: Stat, root: str = "/proc") -> Sizes | None:
 def read_rollup(pid: int, root: str = "/proc") -> dict[bytes, int]:
     """Exact proportional sizes. The read walks every page table, and the process waits for it."""
     return parse_counters(read_all(f"{root}/{pid}/smaps_rollup"))
+
+
+def read_mapped_files(pid: int, root: str = "/proc") -> dict[tuple[bytes, ...], int]:
+    """The length of each readable mapping of a file, by its offset, device and inode."""
+    found = _MAPPED_FILE.findall(read_all(f"{root}/{pid}/maps"))
+    return {tuple(place): int(end, 16) - int(start, 16) for start, end, *place in found}
+
+
+def read_written_bytes(pid: int, root: str = "/proc") -> int:
+    """What it has written to anything but a disk."""
+    counters = parse_counters(read_all(f"{root}/{pid}/io"))
+    return max(0, counters.get(b"wchar", 0) - counters.get(b"write_bytes", 0))
 
 
 def read_rank(pid: int, root: str = "/proc") -> int | None:

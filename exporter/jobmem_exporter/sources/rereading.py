@@ -14,6 +14,8 @@ MOST_KEPT_OPEN_IN_A_JOB = 256
 SPARE_DESCRIPTORS = 256
 # `status` lists the user's groups before the sizes.
 _LONGEST_BYTES = 1 << 16
+# Page tables grow with the heap, so `status` is read again when that has moved by this and a sixteenth.
+_STEP_BYTES = 64 << 20
 
 
 def allow_descriptors() -> None:
@@ -52,7 +54,7 @@ class _Followed:
         self._pid, self._root, self._brief = pid, root, brief
         self._stat, self._statm = (_File(f"{root}/{pid}/{name}", ceiling) for name in ("stat", "statm"))
         self._status = _File(f"{root}/{pid}/status", 0 if brief else ceiling)
-        self._text = b""
+        self._text, self._anon_at_status = b"", 0
         self._last: Process | None = None
 
     def read(self, swapping: bool) -> Process | None:
@@ -68,11 +70,13 @@ class _Followed:
         if self._brief and not swapping and self._last and self._last.stat.start_ticks == stat.start_ticks:
             # `statm` is far shorter than `status`, but lumps files with shared memory. Those seldom move.
             _, resident, shared, _ = self._statm.read().split(None, 3)
-            peak_bytes, _, file_bytes, shmem_bytes, _ = self._last.sizes
-            if int(shared) * PAGE_BYTES == file_bytes + shmem_bytes > 0:
-                anon_bytes = (int(resident) - int(shared)) * PAGE_BYTES
-                return Sizes(peak_bytes, anon_bytes, file_bytes, shmem_bytes, 0)
-        return parse_status(self._status.read()) or sizes_of_threads(self._pid, stat, self._root)
+            last, anon_bytes = self._last.sizes, (int(resident) - int(shared)) * PAGE_BYTES
+            same_files = int(shared) * PAGE_BYTES == last.file_bytes + last.shmem_bytes > 0
+            if same_files and abs(anon_bytes - self._anon_at_status) < _STEP_BYTES + anon_bytes // 16:
+                return Sizes(last[0], anon_bytes, last[2], last[3], 0, *last[5:])
+        sizes = parse_status(self._status.read()) or sizes_of_threads(self._pid, stat, self._root)
+        self._anon_at_status = sizes.anon_bytes if sizes else 0
+        return sizes
 
 
 class Rereader:
@@ -85,7 +89,7 @@ class Rereader:
         self._followed: dict[int, _Followed] = {}
 
     def read(self, pids: list[int], swapping: bool) -> list[Process]:
-        """Those that have not exited. `swapping` is false only if none of them has anything in swap."""
+        """Those that have not exited. `swapping` is false only if none can have swap or hugetlbfs pages."""
         before, self._followed, found = self._followed, {}, []
         for pid in pids:
             followed = before.get(pid) or _Followed(pid, self._root, self._ceiling, self._brief)

@@ -1,19 +1,26 @@
 """The shared-memory segments that a process holds, by descriptor or by mapping, touched or not."""
 
+import mmap
 import os
 import re
 import stat
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import cache
 from typing import NamedTuple
 
 from jobmem_exporter.sources.files import read_all
 from jobmem_exporter.sources.mounts import Mount
 
 SegmentKey = tuple[int, int]
+# In place of a device. A System V segment shows its ID as its inode, which another file may have too.
+SYSTEM_V = -1
 
 # These live on the kernel's own tmpfs, which no mount table lists.
 _UNMOUNTED = ("/memfd:", "/dev/zero (deleted)", "/SYSV", "[anon_shmem:")
 _SHARED_MAPPING = re.compile(rb"^(\w+)-(\w+) ...s \w+ (\w+):(\w+) (\d+) +(.*)$", re.MULTILINE)
 _BLOCK_BYTES = 512
+_MOST_LISTED_FILES = 20_000
 
 
 class Holdings(NamedTuple):
@@ -22,6 +29,15 @@ class Holdings(NamedTuple):
     mapped_only: dict[SegmentKey, int]
     """Nameless segments with no descriptor, with the length mapped, which is an upper bound."""
     sockets: int
+
+
+class SystemVSegment(NamedTuple):
+    id: int
+    creator_pid: int
+    last_pid: int
+    changed_at: int
+    size_bytes: int
+    """Resident or swapped out."""
 
 
 class Tmpfs(NamedTuple):
@@ -43,7 +59,46 @@ class Tmpfs(NamedTuple):
         return next(is_tmpfs for prefix, is_tmpfs in self.beneath if f"{path}/".startswith(prefix))
 
 
-def read_holdings(pid: int, tmpfs: Tmpfs, since: float, root: str = "/proc") -> Holdings | None:
+def read_system_v(root: str = "/proc") -> list[SystemVSegment]:
+    rows = (line.split() for line in read_all(f"{root}/sysvipc/shm").splitlines()[1:])
+    return [
+        SystemVSegment(int(row[1]), int(row[4]), int(row[5]), int(row[13]), int(row[14]) + int(row[15]))
+        for row in rows
+        if len(row) >= 16
+    ]
+
+
+def read_own_files(folders: list[str], since: float) -> dict[SegmentKey, int]:
+    """The sizes of this user's files that have changed since then, beneath these folders of a tmpfs."""
+    sizes, user, waiting, listed = {}, os.geteuid(), list(folders), 0
+    while waiting and listed < _MOST_LISTED_FILES:
+        with suppress(OSError), os.scandir(folder := waiting.pop()) as entries:
+            device = os.stat(folder).st_dev
+            for entry in entries:
+                listed += 1
+                with suppress(OSError):
+                    status = entry.stat(follow_symlinks=False)
+                    if status.st_uid != user or status.st_dev != device:
+                        continue
+                    if stat.S_ISDIR(status.st_mode):
+                        waiting.append(entry.path)
+                    elif stat.S_ISREG(status.st_mode) and status.st_ctime >= since:
+                        sizes[device, status.st_ino] = status.st_blocks * _BLOCK_BYTES
+    return sizes
+
+
+@cache
+def _unmounted_device() -> int | None:
+    """Nameless segments on another device are of hugetlbfs, which is counted apart."""
+    with mmap.mmap(-1, 1):
+        found = _SHARED_MAPPING.findall(read_all("/proc/self/maps"))
+    nameless = (each for each in found if each[5].startswith(b"/dev/zero"))
+    return next((os.makedev(int(each[2], 16), int(each[3], 16)) for each in nameless), None)
+
+
+def read_holdings(
+    pid: int, tmpfs: Tmpfs, system_v: Mapping[SegmentKey, int], since: float, root: str = "/proc"
+) -> Holdings | None:
     """A file last changed before `since` was put there by someone else, and counts as empty."""
     measured: dict[SegmentKey, int] = {}
     mapped_only: dict[SegmentKey, int] = {}
@@ -53,7 +108,9 @@ def read_holdings(pid: int, tmpfs: Tmpfs, since: float, root: str = "/proc") -> 
             status = os.stat(path)
         except OSError:
             return
-        if stat.S_ISREG(status.st_mode) and (unmounted or status.st_dev in tmpfs.devices):
+        if stat.S_ISREG(status.st_mode) and (
+            status.st_dev in tmpfs.devices or (unmounted and status.st_dev == _unmounted_device())
+        ):
             ours = status.st_ctime >= since
             measured[status.st_dev, status.st_ino] = status.st_blocks * _BLOCK_BYTES if ours else 0
 
@@ -77,7 +134,11 @@ def read_holdings(pid: int, tmpfs: Tmpfs, since: float, root: str = "/proc") -> 
         key, path = (os.makedev(int(major, 16), int(minor, 16)), int(inode)), os.fsdecode(name)
         if key in measured or not (key[0] in tmpfs.devices or path.startswith(_UNMOUNTED)):
             continue
-        if not path.endswith(" (deleted)"):
+        is_huge = key[0] not in tmpfs.devices and key[0] != _unmounted_device()
+        key = (SYSTEM_V, key[1]) if path.startswith("/SYSV") else key
+        if is_huge or key in system_v:
+            measured[key] = 0 if is_huge else system_v[key]
+        elif not path.endswith(" (deleted)"):
             measure(path, unmounted=False)
         if key not in measured:
             mapped_only[key] = mapped_only.get(key, 0) + int(end, 16) - int(start, 16)

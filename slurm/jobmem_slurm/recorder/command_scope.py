@@ -42,6 +42,7 @@ class Command:
         self._own = False
         self._own = self._alone = self._is_own_at_start()
         self._shmem_bytes = 0
+        self._unlisted_bytes = 0
         self._mismatched: set[int] = set()
         self._counter_known = self._read_rise() is not None
         self._kills = 0
@@ -67,6 +68,7 @@ class Command:
             *(self._srun_tasks.pids() if self._srun_tasks else ()),
         }
         sample = self._keeping_files(self._sampler.sample(sorted(pids), self._cgroup, self._alone))
+        self._unlisted_bytes = sample.unlisted_bytes
         self._count_kills(lost=not self._largest <= {process.identity.pid for process in sample.processes})
         top_bytes = max((process.usage.anon_bytes for process in sample.processes), default=0)
         ceiling_bytes = 0 if self._job_kills else sample.job.limit_bytes or _NODE_BYTES
@@ -81,7 +83,8 @@ class Command:
     def fill(self) -> Fill | None:
         """None under a limit that strangers share, since their growth is not the user's to mend."""
         mine = self._own or self._job_cgroup or self._plan.oom_signal
-        return self._headroom.fill() if mine else None
+        fill = self._headroom.fill() if mine else None
+        return fill._replace(held_bytes=fill.held_bytes + self._unlisted_bytes) if fill else None
 
     def kills_at_end(self, exit: Exit | None) -> int | None:
         self._count_kills(lost=exit is None or exit.by(signal.SIGKILL))

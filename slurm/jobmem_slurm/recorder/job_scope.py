@@ -33,7 +33,7 @@ class WholeJob:
         folders = self._cgroup.folders()
         sample = self._sampler.sample(self._cgroup.pids(folders), self._cgroup, True, folders)
         job = sample.job._replace(oom_kills=self._kills.read(folders))
-        self._fill = Fill(job.held_bytes, job.limit_bytes) if job.limit_bytes else None
+        self._fill = Fill(sample.charged_bytes, job.limit_bytes) if job.limit_bytes else None
         working = any(identity.name not in _IDLE_NAMES for identity, _ in sample.processes)
         self._has_worked |= working
         return sample._replace(job=job, processes=sample.processes if working or not self._has_worked else [])

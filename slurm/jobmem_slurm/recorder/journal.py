@@ -40,9 +40,9 @@ class Journal:
                 cause, self._failure = self._failure, None
                 self.note(seconds, f"The recording has a gap where it could not be written ({cause}).")
 
-    def flush(self, peak_resident_bytes: int | None = None) -> None:
-        if peak_resident_bytes:
-            self._rows.add_last_peak(peak_resident_bytes)
+    def flush(self, peak_resident_bytes: int | None = None, after: Sample | None = None) -> None:
+        if peak_resident_bytes or after:
+            self._rows.add_last_peak(peak_resident_bytes or 0, after)
         self._attempt(lambda: self._rows.take(self._writer.written_bytes))
 
     def note(self, seconds: float, text: str) -> None:

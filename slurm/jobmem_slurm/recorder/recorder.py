@@ -130,8 +130,9 @@ class Recorder:
 
     def _finish(self, exit: Exit | None) -> Summary | None:
         seconds, header = self._seconds(), self._plan.header
-        self._journal.flush(exit.peak_resident_bytes if exit else None)
+        self._journal.flush()  # First, as the scheduler may kill us at any moment.
         sample = self._scope.sample()
+        self._journal.flush(exit.peak_resident_bytes if exit else None, sample)
         self._tmpfs.read(seconds, sample)
         kills = self._scope.kills_at_end(exit)
         self._keep_kills(seconds, kills)

@@ -33,7 +33,7 @@ input()
 )
 def test_only_new_memory_is_a_spike(tmp_path, monkeypatch, kind, huge_faults, least_mib, most_mib):
     # The count is the whole machine's, which other tests share.
-    monkeypatch.setattr(spikes, "read_huge_faults", itertools.count(0, huge_faults).__next__)
+    monkeypatch.setattr(spikes, "read_huge_fault_bytes", itertools.count(0, huge_faults * 2 * MIB).__next__)
     (tmp_path / "data").write_bytes(bytes(100 * MIB))
     command = [sys.executable, "-c", JOB, kind, tmp_path / "data"]
     sampler, watch = Sampler(started_at=0), spikes.Spikes()

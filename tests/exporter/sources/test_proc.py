@@ -17,7 +17,7 @@ PARSERS = [
     (files.parse_counters, "/proc/self/smaps_rollup"),
     (mounts.parse_mounts, "/proc/self/mountinfo"),
     (cgroup.parse_membership, "/proc/self/cgroup"),
-    (cgroup.parse_memory, "/proc/meminfo"),
+    (cgroup.parse_account, "/proc/meminfo"),
 ]
 
 

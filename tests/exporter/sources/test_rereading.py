@@ -26,7 +26,7 @@ def test_the_short_way_gives_the_same_sizes_as_the_long_one(brief):
 
         def agreed():
             (short,) = reader.read([child.pid], swapping=False)
-            return short.sizes[1:] == read_process(child.pid).sizes[1:] and short.sizes
+            return short.sizes[1:5] == read_process(child.pid).sizes[1:5] and short.sizes
 
         for step in STEPS:
             child.stdin.write(f"{step}\n".encode())

@@ -129,6 +129,7 @@ def read_recording(path: str) -> Recording:
         marks=tuple(sorted(tables.marks, key=lambda mark: mark.time_s)),
         inspection=_inspection(path),
         notes=tuple(dict.fromkeys([*tables.notes, *_losses(tables)])),
+        cores=header.cores,
         tree_only=header.scope == "command" and not tables.follows_steps,
     )
     seconds = tables.job[-1][0] if tables.job else 0.0

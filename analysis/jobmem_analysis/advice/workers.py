@@ -1,0 +1,46 @@
+"""Whether fewer workers would be a cheaper cure than more memory."""
+
+import numpy as np
+
+from jobmem_analysis.advice.request import request_bytes
+from jobmem_analysis.model.columns import process_series, values
+from jobmem_analysis.model.diagnosis import NodeDiagnosis
+from jobmem_analysis.model.request import Crowd
+from jobmem_analysis.model.run import Task
+from jobmem_exporter.base.units import MIB
+
+# The workers beyond one for each core must hold this share of the job, and this much unless it was killed.
+_SURPLUS_SHARE, _SURPLUS_BYTES = 0.4, 256 * MIB
+# A process with less than this share of a large worker's size is a helper, or has only just started.
+_WORKING_SHARE = 0.25
+
+
+def crowd(task: Task, node: NodeDiagnosis) -> Crowd | None:
+    frame, cores = node.track.processes, node.track.cores
+    workers = frame[(frame["role"] == "worker") & frame["rank"].isna()]
+    if (
+        not cores
+        or not len(workers)
+        or any(f.verdict == "leak" and f.resource == "processes" for f in node.findings)
+    ):
+        return None
+    times, at = np.unique(values(workers, "time_s"), return_inverse=True)
+    sizes = np.nan_to_num(process_series(workers, "memory"))
+    fullest = int(np.argmax(np.bincount(at, sizes)))
+    named = np.isfinite(values(workers, "pid"))
+    listed = sizes[(at == fullest) & named]
+    if not len(listed) or not (large_bytes := np.quantile(listed, 0.9)):
+        return None
+    working = listed[listed >= _WORKING_SHARE * large_bytes]
+    each_bytes = float(np.median(working))
+    # A recording sums the processes that are too many to list.
+    count = len(working) + round(sizes[(at == fullest) & ~named].sum() / each_bytes)
+    held_bytes = float(
+        np.interp(times[fullest], values(node.track.job, "time_s"), values(node.track.job, "held_bytes"))
+    )
+    surplus_bytes = (count - cores) * each_bytes
+    least_bytes = 0 if task.ending == "oom-kill" else _SURPLUS_BYTES
+    if not surplus_bytes > max(_SURPLUS_SHARE * (node.peak_held_bytes or held_bytes), least_bytes):
+        return None
+    rest_bytes = max(0.0, held_bytes - sizes[at == fullest].sum())
+    return Crowd(count, round(each_bytes), cores, request_bytes(rest_bytes + cores * working.max()))

@@ -1,0 +1,106 @@
+"""Pages given back with MADV_FREE. They stay resident until the kernel wants them, but are not held.
+
+A cgroup's counters show only that pages were marked so. The job may have written to them again, which
+no counter shows; `smaps_rollup` alone tells the two apart.
+"""
+
+import os
+import time
+from typing import NamedTuple
+
+from jobmem_exporter.base.units import MIB
+from jobmem_exporter.sampling.budget import Budget
+from jobmem_exporter.sampling.fork_sharing import LARGEST_SWEPT_BYTES, Share
+from jobmem_exporter.sources.proc import Process, read_rollup
+
+_NOTABLE_BYTES = 8 * MIB
+# Looks thin out as the job ages. One that could not be repeated for long is no longer believed.
+_GAP_SHARE_OF_AGE, _GAP_SECONDS, _BELIEVED_SECONDS = 0.05, (1.0, 30.0), 600.0
+
+
+class _Look(NamedTuple):
+    at: float
+    anon_bytes: int
+    free_bytes: int
+    bytes_per_second: float
+    reuses: bool
+    marked_bytes: int | None = None
+
+
+class GivenBack:
+    def __init__(self, budget: Budget, root: str = "/proc") -> None:
+        self._budget, self._root = budget, root
+        # At low priority we could be descheduled with the job's memory map locked.
+        self._may_look = os.nice(0) <= 0
+        self._born = time.monotonic()
+        self._looks: dict[int, _Look] = {}
+        self._total_bytes = 0
+        self.lately_held_bytes = 0
+        """The part that the job may have been using since the reading before."""
+
+    def amounts(
+        self, processes: list[Process], shares: dict[int, Share], marked_bytes: int | None
+    ) -> dict[int, int]:
+        """By PID. `marked_bytes` is the most that there can be, where the job's own cgroup says."""
+        if marked_bytes is not None and marked_bytes < _NOTABLE_BYTES:
+            suspects = []
+        else:
+            suspects = [p for p in processes if p.pid in shares and self._is_suspect(p, shares, marked_bytes)]
+        now = time.monotonic()
+        self._looks = {p.pid: self._looks[p.pid] for p in suspects if p.pid in self._looks}
+        for process in sorted(suspects, key=self._looked_at):
+            self._look(process, now, marked_bytes)
+        amounts = {
+            p.pid: min(
+                shares[p.pid].anon_bytes, _estimate(self._looks[p.pid], p.sizes.anon_bytes, now, marked_bytes)
+            )
+            for p in suspects
+            if p.pid in self._looks
+        }
+        if marked_bytes is not None and (total := sum(amounts.values())) > marked_bytes:
+            amounts = {pid: amount * marked_bytes // total for pid, amount in amounts.items()}
+        total = sum(amounts.values())
+        reused = sum(amount for pid, amount in amounts.items() if self._looks[pid].reuses)
+        self.lately_held_bytes, self._total_bytes = max(reused, total - self._total_bytes), total
+        return amounts
+
+    def _is_suspect(self, process: Process, shares: dict[int, Share], marked_bytes: int | None) -> bool:
+        if marked_bytes is not None:
+            return process.sizes.anon_bytes >= _NOTABLE_BYTES
+        return process.pid in self._looks or shares[process.pid].given_back_bytes >= _NOTABLE_BYTES
+
+    def _looked_at(self, process: Process) -> float:
+        return self._looks[process.pid].at if process.pid in self._looks else -float("inf")
+
+    def _look(self, process: Process, now: float, marked_bytes: int | None) -> None:
+        gap_seconds = min(max((now - self._born) * _GAP_SHARE_OF_AGE, _GAP_SECONDS[0]), _GAP_SECONDS[1])
+        due = (
+            now - self._looked_at(process) >= gap_seconds
+            and process.sizes.resident_bytes <= LARGEST_SWEPT_BYTES
+        )
+        if not (due and self._may_look and self._budget.affords()):
+            return
+        with self._budget.spending():
+            rollup = read_rollup(process.pid, self._root)
+        anon_bytes, free_bytes = rollup.get(b"Anonymous", 0), rollup.get(b"LazyFree", 0)
+        before = self._looks.get(process.pid) or _Look(self._born - _GAP_SECONDS[0], 0, 0, 0.0, False)
+        gained = free_bytes - before.free_bytes
+        taken_back = -gained - max(0, before.anon_bytes - anon_bytes)
+        self._looks[process.pid] = _Look(
+            now,
+            anon_bytes,
+            free_bytes,
+            max(0.0, gained / (now - before.at)),
+            before.reuses or taken_back >= _NOTABLE_BYTES,
+            marked_bytes,
+        )
+
+
+def _estimate(look: _Look, anon_bytes: int, now: float, marked_bytes: int | None) -> int:
+    """Since the look, it has given back what the cgroup shows, or else as fast as before, within its growth."""
+    if now - look.at > _BELIEVED_SECONDS:
+        return 0
+    since_bytes = look.bytes_per_second * (now - look.at)
+    if marked_bytes is not None and look.marked_bytes is not None and look.free_bytes:
+        since_bytes = marked_bytes - look.marked_bytes
+    return max(0, round(look.free_bytes + min(anon_bytes - look.anon_bytes, since_bytes)))

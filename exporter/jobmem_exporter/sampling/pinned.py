@@ -1,0 +1,80 @@
+"""Held memory that resident sizes leave out or call cache: page tables, buffers, locked files, huge pages."""
+
+from jobmem_exporter.base.units import KIB, MIB
+from jobmem_exporter.sources import node
+from jobmem_exporter.sources.proc import Process, read_mapped_files
+
+# The kernel's stack and record for each further thread.
+_THREAD_BYTES = 24 * KIB
+# A pipe has two descriptors, and holds a mebibyte at most.
+_BYTES_PER_DESCRIPTOR = MIB // 2
+
+
+def overhead_bytes(process: Process) -> int:
+    return process.sizes.table_bytes + (process.stat.threads - 1) * _THREAD_BYTES
+
+
+class Buffers:
+    """Pipes and local sockets on cgroup v1, which lumps them with caches of names that can be dropped.
+
+    Only what comes and goes with descriptors counts.
+    """
+
+    def __init__(self) -> None:
+        self._files = self._lump_bytes = self._bytes = 0
+
+    def held_bytes(self, lump_bytes: int, files: int) -> int:
+        opened_bytes = (files - self._files) * _BYTES_PER_DESCRIPTOR
+        if self._files:
+            self._bytes += min(opened_bytes, max(0, lump_bytes - self._lump_bytes))
+        self._bytes = max(0, min(self._bytes, lump_bytes))
+        self._files, self._lump_bytes = files, lump_bytes
+        return self._bytes
+
+
+class LockedFiles:
+    """The kernel gives a process's locked size and its resident files, but not their overlap."""
+
+    def __init__(self, root: str = "/proc") -> None:
+        self._root = root
+        self._distinct: tuple[object, int] = None, 0
+
+    def amounts(self, processes: list[Process]) -> dict[int, int]:
+        """By PID, with a file that several of them lock counted once."""
+        most = {pid: min(s.locked_bytes, s.file_bytes) for pid, _, s in processes if s.locked_bytes}
+        if len(most) < 2:
+            return most
+        situation = {pid: amount // MIB for pid, amount in most.items()}
+        if situation != self._distinct[0]:
+            lengths: dict[tuple[bytes, ...], int] = {}
+            for pid in most:
+                lengths |= read_mapped_files(pid, self._root)
+            self._distinct = situation, sum(lengths.values()) or sum(most.values())
+        return _scaled(most, max(self._distinct[1], *most.values()))
+
+
+class HugePages:
+    """Pages of hugetlbfs. Each process that maps one counts it, but it left the node's pool only once."""
+
+    def __init__(self) -> None:
+        self._others_bytes: int | None = None
+
+    def amounts(self, processes: list[Process]) -> dict[int, int]:
+        """By PID."""
+        if not node.has_huge_page_pool():
+            return {}
+        mapped = {pid: sizes.hugetlb_bytes for pid, _, sizes in processes if sizes.hugetlb_bytes}
+        used_bytes = node.read_huge_page_pool_bytes()
+        # The least that others were ever seen to have, which errs towards counting too much.
+        others_bytes = max(0, used_bytes - sum(mapped.values()))
+        self._others_bytes = min(
+            others_bytes if self._others_bytes is None else self._others_bytes, used_bytes
+        )
+        return _scaled(mapped, max([used_bytes - self._others_bytes, *mapped.values()]))
+
+
+def _scaled(amounts: dict[int, int], most_bytes: int) -> dict[int, int]:
+    total = sum(amounts.values())
+    return (
+        amounts if total <= most_bytes else {pid: each * most_bytes // total for pid, each in amounts.items()}
+    )
