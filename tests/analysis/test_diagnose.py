@@ -79,6 +79,13 @@ def test_processes_that_pile_up():
     assert "pool" in diagnosis.findings[0].advice
 
 
+def test_children_that_came_and_went_are_counted_as_they_lived():
+    lives = [(4 * n <= T) & (4 * n * 1.1 > T - 4) for n in range(150)]
+    children = [process(2 + n, held=FLAT / 10, alive=alive) for n, alive in enumerate(lives)]
+    most = int(np.sum(lives, axis=0).max())
+    assert f"{most} by the end" in str(diagnosed(track(process(1, "main"), *children)))
+
+
 def test_a_leak_of_files_alone():
     diagnosis = diagnosed(track(process(1, "main", files=10 + T // 2), process(2)))
     (finding,) = diagnosis.findings

@@ -75,6 +75,8 @@ def _tracks(recordings: list[Recording]) -> tuple[Track, ...]:
 
 
 def _lost_nodes(recordings: list[Recording]) -> Iterator[str]:
+    if any(map(_stopped_at_the_limit, recordings)):
+        yield "The recording stops as memory reaches the limit, so the kill is taken to have ended jobmem too."
     script = max(recordings, key=lambda each: each.other_nodes)
     if (missing := script.other_nodes + 1 - len(recordings)) > 0:
         yield (
@@ -90,7 +92,20 @@ def _ending(recording: Recording) -> Ending:
         return "running"
     if recording.end and recording.end.ending != "unknown":
         return recording.end.ending
-    return "oom-kill" if recording.track.job["oom_kills"].max() > 0 else "unknown"
+    killed = recording.track.job["oom_kills"].max() > 0 or _stopped_at_the_limit(recording)
+    return "oom-kill" if killed else "unknown"
+
+
+def _stopped_at_the_limit(recording: Recording) -> bool:
+    """When files in a tmpfs hold the memory, the kernel kills on until it has taken the recorder too.
+
+    Slurm's accounting knows better, so its jobs are left to that.
+    """
+    job = recording.track.job
+    if recording.end or recording.running or recording.header.scheduler == "slurm" or len(job) < 2:
+        return False
+    (before, held), limit = job["held_bytes"].iloc[-2:], job["limit_bytes"].iloc[-1]
+    return recording.track.totals == "cgroup" and held > before and held + 2 * (held - before) >= 0.95 * limit
 
 
 def _delayed(track: Track, seconds: float) -> Track:
