@@ -49,6 +49,19 @@ def nodes():
     return run(*(track(2 * MIB * (at == 5), node=f"n{at}", seed=at, workers=3 + at % 3) for at in range(9)))
 
 
+def ranks():
+    """Eight on one node, of which the smallest grows."""
+    times = np.arange(0, 3601, 6, dtype=float)
+    each = np.array([np.full(len(times), 2.0 * GIB + rank * 40 * MIB) for rank in range(8)])
+    each[5] = 300 * MIB + times * MIB / 2
+    numbers = np.tile(np.arange(8), len(times))
+    processes = pd.DataFrame(
+        {"time_s": np.repeat(times, 8), "process": numbers, "pid": 4100 + numbers, "rank": numbers}
+    ).assign(role="main", name="python", held_bytes=each.T.ravel(), anon_bytes=each.T.ravel())
+    job = pd.DataFrame({"time_s": times, "anon_bytes": each.sum(axis=0), "held_bytes": each.sum(axis=0)})
+    return run(Track.of(job.assign(limit_bytes=20 * GIB), processes, node="n17", totals="cgroup"))
+
+
 def array(count=12):
     tasks = [
         Task(
@@ -107,4 +120,4 @@ def named(text):
     return Run((Task(tracks, job_id=text, name=text), Task(tracks, name=text)), text, "recording")
 
 
-SCENES = {one.__name__: one for one in (leak, healthy, nodes, array, gpu, log, one_sample, no_samples)}
+SCENES = {one.__name__: one for one in (leak, healthy, nodes, ranks, array, gpu, log, one_sample, no_samples)}

@@ -9,13 +9,15 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from jobmem_analysis.model.diagnosis import Diagnosis
-from jobmem_analysis.reports.charts.layers import FIT_COLOUR
-from jobmem_analysis.reports.charts.model import GREY, Chart, shorten
+from jobmem_analysis.reports.charts.model import INK, RED, Chart, shorten
 from jobmem_analysis.reports.charts.selection import charts_of
+from jobmem_analysis.reports.wording.headline import opening
 from jobmem_exporter.base.text import printable
 
 # What users wrote is text, whatever dollar signs it has and whatever their matplotlibrc says.
 _PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
+# As shares of the axes: the height of a change point's tick and of the strip of phases, and a letter's width.
+_TICK, _STRIP, _LETTER = 0.05, 0.07, 0.011
 
 
 class _Figure(Figure):
@@ -32,10 +34,11 @@ def figure_of(diagnosis: Diagnosis) -> Figure:
     heights = [3.4] + [2.0] * (len(charts) - 1)
     figure = _Figure(figsize=(10, sum(heights) + 0.4), layout="constrained")
     name = shorten(printable(diagnosis.run.run_id or diagnosis.run.title or "run"), 80)
-    figure.suptitle(f"{name}: {diagnosis.verdict}", fontweight="bold", **_PLAIN)
-    for axes, chart in zip(
-        figure.subplots(len(heights), squeeze=False, height_ratios=heights)[:, 0], charts, strict=False
-    ):
+    figure.suptitle(
+        f"{name}: {opening(diagnosis.tasks[0].task, diagnosis.worst)}", fontweight="bold", **_PLAIN
+    )
+    column = figure.subplots(len(heights), squeeze=False, sharex=True, height_ratios=heights)[:, 0]
+    for axes, chart in zip(column, charts, strict=False):
         _draw(axes, chart)
     return figure
 
@@ -43,7 +46,7 @@ def figure_of(diagnosis: Diagnosis) -> Figure:
 def _draw(axes: Axes, chart: Chart) -> None:
     legend, ink = [], rcParams["text.color"]
     for layer in chart.layers:
-        colour = ink if layer.colour == FIT_COLOUR else layer.colour
+        colour = ink if layer.colour == INK else layer.colour
         if layer.base is None:
             dashes = "--" if layer.style == "dashed" else "-"
             drawn: Artist = axes.plot(
@@ -56,21 +59,21 @@ def _draw(axes: Axes, chart: Chart) -> None:
             )
         if layer.label:
             legend.append((drawn, printable(layer.label)))
-    breaks = [
-        axes.axvline(at, ymax=chart.break_height, color=ink, linestyle=":", linewidth=1)
-        for at in chart.breaks_seconds
-    ]
+    if chart.limit:
+        legend.append((axes.axhline(chart.limit.value, color=RED, linewidth=1.4), chart.limit.label))
+    breaks = [axes.axvline(at, ymax=_TICK, color=ink, linewidth=1) for at in chart.breaks_seconds]
     legend += [(drawn, "Change point") for drawn in breaks[:1]]
-    along_top = axes.get_xaxis_transform()
-    axes.vlines([mark.time_s for mark in chart.marks], 0.975, 1, transform=along_top, color=GREY, linewidth=1)
-    for mark in chart.labelled_marks():
-        axes.text(
-            mark.time_s, 0.97, printable(mark.text), transform=along_top, va="top", fontsize=8, **_PLAIN
-        )
+    for peak in chart.peaks:
+        drawn = axes.hlines(peak.value, peak.start_seconds, peak.end_seconds, peak.colour, linewidth=3)
+        legend.append((drawn, shorten(printable(peak.label), 60)))
+    _draw_bands(axes, chart)
     axes.set_xticks(*zip(*chart.time_ticks(), strict=True))
     axes.set_yticks(*zip(*chart.value_ticks(), strict=True))
-    axes.set(xlim=(0, chart.end_seconds), ylim=(0, chart.top), axisbelow=True)
+    axes.set(
+        xlim=(0, chart.end_seconds), ylim=(0, chart.top / (1 - _STRIP * bool(chart.bands))), axisbelow=True
+    )
     axes.set_title(chart.title, loc="left", fontsize=11)
+    axes.tick_params(labelbottom=True)
     axes.grid(axis="y", alpha=0.3)
     axes.spines[["top", "right"]].set_visible(False)
     if legend:
@@ -79,3 +82,23 @@ def _draw(axes: Axes, chart: Chart) -> None:
         )
         for text in box.get_texts():
             text.update(_PLAIN)
+
+
+def _draw_bands(axes: Axes, chart: Chart) -> None:
+    along_top = axes.get_xaxis_transform()
+    for band in chart.bands:
+        axes.axvspan(
+            band.start_seconds, band.end_seconds, 1 - _STRIP, color=band.colour, alpha=0.4, linewidth=0.5
+        )
+        letters = int((band.end_seconds - band.start_seconds) / chart.end_seconds / _LETTER)
+        if letters > 3:
+            text = f" {shorten(printable(band.label), letters)}"
+            axes.text(
+                band.start_seconds,
+                1 - _STRIP / 2,
+                text,
+                transform=along_top,
+                va="center",
+                fontsize=8,
+                **_PLAIN,
+            )

@@ -4,11 +4,13 @@ import subprocess
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import jobmem
+from jobmem_analysis.reports.charts.selection import charts_of
 from jobmem_analysis.reports.text.sparkline import curve
 from jobmem_analysis.reports.thinning import thin
 from jobmem_exporter.base.units import GIB
@@ -56,10 +58,34 @@ def test_curves_of_next_to_nothing(values, expected):
 
 def test_the_figure_is_in_seconds_and_bytes():
     axes = jobmem.plot(scenes.leak()).axes
-    assert [one.get_title("left") for one in axes] == ["Held memory", "Page cache", "Processes by role"]
+    assert [one.get_title("left") for one in axes] == ["Held memory", "Processes by role", "Page cache"]
     fit, limit = axes[0].lines[:2]
     assert np.diff(fit.get_ydata()) / np.diff(fit.get_xdata()) == pytest.approx(2 * 2**20, rel=0.1)
     assert list(limit.get_ydata()) == [16 * GIB] * 2
+
+
+TIMES = np.arange(0.0, 3600, 5)
+
+
+@pytest.mark.parametrize(
+    "mib",
+    [
+        500 + TIMES,
+        500 + 2 * np.maximum(0, TIMES - 2400),
+        500 + TIMES**2 / 3600,
+        500 + TIMES + 900 * (TIMES % 300 < 20),
+        500 + TIMES + 2000 * (TIMES > 600),
+        500 + np.minimum(TIMES, 1800),
+    ],
+    ids=["steady", "late", "accelerating", "spikes", "after-a-step", "levelled-off"],
+)
+def test_the_fitted_line_lies_on_the_data(mib):
+    diagnosis = jobmem.diagnose(jobmem.load(pd.DataFrame({"time_s": TIMES, "memory_mib": mib})))
+    fit = next(layer for layer in charts_of(diagnosis)[0].layers if layer.label == "Fitted growth")
+    within = (fit.seconds[0] <= TIMES) & (fit.seconds[1] >= TIMES)
+    misses = abs(np.interp(TIMES, fit.seconds, fit.values) / 2**20 - mib)[within]
+    assert np.percentile(misses, 90) < 0.08 * np.ptp(mib)
+    assert within.mean() > 0.25
 
 
 @pytest.mark.parametrize(

@@ -8,9 +8,10 @@ import subprocess
 import pytest
 
 from jobmem import diagnose, load
+from jobmem_analysis.reports import guide
 from jobmem_analysis.reports.charts.selection import charts_of
 from jobmem_analysis.reports.html.diagnosis import as_html
-from jobmem_analysis.reports.wording.statements import statements
+from jobmem_analysis.reports.wording.statements import headline, statements
 from tests.support import ROOT, need, scenes
 
 pytestmark = pytest.mark.xdist_group("browser")
@@ -74,19 +75,21 @@ def seen(diagnoses, tmp_path_factory):
 def test_a_page_is_inert_fits_a_phone_and_says_what_the_text_says(seen, diagnoses, name):
     page = seen[name]
     assert (page["fetched"], page["active"], page["overflow"]) == ([], 0, 0)
-    assert page["text"].lower().startswith(diagnoses[name].verdict)
-    for statement in statements(diagnoses[name]):
-        assert all(" ".join(line.split()) in page["text"] for line in statement.lines)
+    assert page["text"].startswith(headline(diagnoses[name]).partition(". ")[0].upper())
+    for label, lines in statements(diagnoses[name]):
+        if label not in ("Phases", "Guide", "Job"):  # The page gives these in full.
+            assert all(" ".join(line.replace("`", "").split()) in page["text"] for line in lines)
     assert not re.search(r"\b(nan|None|inf)\b", page["text"])
 
 
 @pytest.mark.parametrize(
     ("name", "titles"),
     [
-        ("leak", ["Held memory", "Page cache", "Processes by role"]),
-        ("nodes", ["Held memory", "Page cache", "Processes by role", "Nodes"]),
-        ("array", ["Held memory", "Page cache", "Processes by role", "Tasks"]),
-        ("gpu", ["GPU memory", "Each GPU", "Held memory", "Page cache", "Processes by role", "Open files"]),
+        ("leak", ["Held memory", "Processes by role", "Page cache"]),
+        ("ranks", ["Held memory", "Processes by rank"]),
+        ("nodes", ["Held memory", "Processes by role", "Page cache", "Nodes"]),
+        ("array", ["Held memory", "Processes by role", "Page cache", "Tasks"]),
+        ("gpu", ["GPU memory", "Each GPU", "Held memory", "Processes by role", "Page cache", "Open files"]),
         ("log", ["Held memory"]),
     ],
 )
@@ -98,6 +101,26 @@ def test_a_leak_shows_its_fit_forecast_limit_and_marks(seen):
     for words in ("Fitted growth", "If this continues", "Limit 16 GiB", "epoch 11", "4 workers (python)"):
         assert words in seen["leak"]["text"]
     assert "If this continues" not in seen["healthy"]["text"]
+
+
+def test_the_cause_and_the_advice_come_first_and_the_guide_travels_with_them(seen, diagnoses):
+    text, anchor = seen["leak"]["text"], diagnoses["leak"].worst.advice[0].guide
+    heading = guide.sections()[anchor].partition("\n")[0].removeprefix("## ")
+    places = [text.index(words) for words in ("The cause", "What to do", "Held memory", "From the guide")]
+    assert places == sorted(places)
+    assert heading in text[places[-1] :]
+    assert "From the guide" not in seen["healthy"]["text"]
+
+
+def test_ranks_are_kept_apart_and_the_one_that_grows_is_named(diagnoses):
+    layers = charts_of(diagnoses["ranks"])[1].layers
+    assert len(layers) == 8
+    assert "rank 5 (python)" in [layer.label for layer in layers]
+
+
+@pytest.mark.parametrize("name", ["leak", "array", "gpu"])
+def test_all_charts_share_one_time_axis(diagnoses, name):
+    assert len({chart.end_seconds for chart in charts_of(diagnoses[name])}) == 1
 
 
 @pytest.mark.parametrize("name", ["hostile", "cells"])

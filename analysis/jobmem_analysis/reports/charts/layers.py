@@ -7,12 +7,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from jobmem_analysis.model.growth import Growth
-from jobmem_analysis.reports.charts.model import RED, SLICES, Chart, Layer
+from jobmem_analysis.reports.charts.model import SLICES, Chart, Layer, Limit
 from jobmem_analysis.reports.thinning import thin
 from jobmem_exporter.base.units import size
 
-FIT_COLOUR = "currentColor"
 HEADROOM = 1.08
 # A limit further above the curve than this would flatten it, so it is named and not drawn.
 _FARTHEST_LIMIT = 4
@@ -35,26 +33,6 @@ def highest_held(job: pd.DataFrame) -> "pd.Series[float]":
     return job["held_max_bytes"].where(job["held_max_bytes"] > job["held_bytes"], job["held_bytes"])
 
 
-def fitted(growth: Growth | None) -> list[Layer]:
-    """The rate that a leak goes on at, drawn back from the end of the work."""
-    if not growth or growth.verdict != "leak" or not growth.rate_per_second or growth.level is None:
-        return []
-    span = growth.end_seconds - (growth.onset_seconds or 0)
-    # Growth that sped up went at this rate only lately.
-    gained = growth.amount if growth.shape == "accelerating" and growth.amount else growth.level
-    span = min(span, gained / growth.rate_per_second)
-    back = np.array([span, 0.0])
-    return [
-        Layer(
-            "Fitted growth",
-            FIT_COLOUR,
-            growth.end_seconds - back,
-            growth.level - growth.rate_per_second * back,
-            "dashed",
-        )
-    ]
-
-
 def chart(title: str, layers: list[Layer], end_seconds: float, **rest: Any) -> Chart:
     top = max((layer.peak for layer in layers), default=0) * HEADROOM
     return Chart(title, tuple(layers), max(end_seconds, 1e-3), max(top, 1), **rest)
@@ -66,7 +44,5 @@ def with_limit(plain: Chart, name: str, limit_bytes: float | None) -> Chart:
     if limit_bytes > _FARTHEST_LIMIT * plain.top:
         caption = f"{plain.caption} The {name.lower()}, {size(limit_bytes)}, is far above this chart."
         return replace(plain, caption=caption.strip())
-    level = Layer(
-        f"{name} {size(limit_bytes)}", RED, np.array([0, plain.end_seconds]), np.full(2, float(limit_bytes))
-    )
-    return replace(plain, layers=(*plain.layers, level), top=max(plain.top, limit_bytes * HEADROOM))
+    limit = Limit(f"{name} {size(limit_bytes)}", float(limit_bytes))
+    return replace(plain, limit=limit, top=max(plain.top, limit_bytes * HEADROOM))

@@ -6,9 +6,11 @@ import numpy as np
 import pandas as pd
 
 from jobmem_analysis.model.diagnosis import NodeDiagnosis
-from jobmem_analysis.model.run import Mark, Task, Track
-from jobmem_analysis.reports.charts.layers import HEADROOM, area, chart, fitted, highest_held, with_limit
+from jobmem_analysis.model.run import Task
+from jobmem_analysis.reports.charts.fit import fitted
+from jobmem_analysis.reports.charts.layers import HEADROOM, area, chart, highest_held, with_limit
 from jobmem_analysis.reports.charts.model import BLUE, GREY, ORANGE, PURPLE, RED, SLICES, TEAL, Chart, Layer
+from jobmem_analysis.reports.charts.phases import peaks_of
 from jobmem_analysis.reports.thinning import thin
 
 _KINDS = (
@@ -21,7 +23,7 @@ _CAPTIONS = {"summed-rss": "Resident sizes, added up.", "unknown": "As the sourc
 # A layer thinner than this share of the peak cannot be seen, and only lengthens the legend.
 _LEAST_SHARE = 0.01
 # As shares of the time watched. The forecast runs to a limit within this reach, and is otherwise short.
-_SHORTEST_FORECAST, _LONGEST_FORECAST = 0.25, 1.5
+_SHORTEST_FORECAST, _LONGEST_FORECAST = 0.25, 1.0
 
 
 def held_chart(task: Task, node: NodeDiagnosis) -> Chart | None:
@@ -30,12 +32,12 @@ def held_chart(task: Task, node: NodeDiagnosis) -> Chart | None:
         return None
     measured = chart("Held memory", _stack(job), task.seconds)
     ahead = _forecast(task, node)
-    layers = [*measured.layers, *fitted(node.held), *ahead]
+    layers = [*measured.layers, *fitted(node.held, job["time_s"], job["held_bytes"]), *ahead]
     whole = replace(
         chart(measured.title, layers, max([task.seconds, *(layer.seconds[-1] for layer in ahead)])),
         caption=_CAPTIONS.get(node.track.totals, "What the kernel cannot drop."),
         breaks_seconds=node.held.breaks_seconds,
-        marks=_spread(node.track, task.seconds),
+        peaks=peaks_of(node.phases),
     )
     whole = with_limit(whole, "Limit", node.limit_bytes)
     if node.limit_bytes:
@@ -81,6 +83,8 @@ def _forecast(task: Task, node: NodeDiagnosis) -> list[Layer]:
     growth, forecast = node.held, node.forecast
     if growth.verdict != "leak" or growth.rate_range is None or growth.level is None:
         return []
+    if node.out_of_memory or (task.ending == "completed" and node.severity == "minor"):
+        return []
     wanted = (
         [1.1 * forecast.seconds_to_limit_range[1]] if forecast and forecast.seconds_to_limit_range else []
     )
@@ -92,10 +96,3 @@ def _forecast(task: Task, node: NodeDiagnosis) -> list[Layer]:
     return [
         Layer("If this continues", RED, growth.end_seconds + ahead, fastest + growth.swing, "range", slowest)
     ]
-
-
-def _spread(track: Track, seconds: float) -> tuple[Mark, ...]:
-    """At most one mark in every few slices, as a job may mark each of a million steps."""
-    width = 4 * (seconds or 1) / SLICES
-    first = {int(mark.time_s / width): mark for mark in reversed(track.marks) if 0 <= mark.time_s <= seconds}
-    return tuple(first[cell] for cell in sorted(first))

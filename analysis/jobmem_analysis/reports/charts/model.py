@@ -6,7 +6,6 @@ from typing import Literal
 
 import numpy as np
 
-from jobmem_analysis.model.run import Mark
 from jobmem_analysis.reports.thinning import Floats
 from jobmem_exporter.base.units import GIB, KIB, MIB, TIB, size
 
@@ -15,11 +14,11 @@ SLICES = 400
 # Mid-tones that show on white and on black. Neighbours differ in lightness too, for colour-blind readers.
 BLUE, ORANGE, PURPLE, TEAL, PINK, OLIVE = "#3f7fd6", "#e8962e", "#8d62c9", "#2aa58f", "#d9669f", "#93a12c"
 GREY, RED = "#8b949e", "#dc3d43"
+# The colour of the text around the chart.
+INK = "currentColor"
 PALETTE = (BLUE, ORANGE, TEAL, PURPLE, PINK, OLIVE)
 
 _MOST_TICKS = 7
-_MOST_TALL_BREAKS = 6
-_MOST_MARK_LABELS, _MARK_LETTERS = 6, 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +42,29 @@ class Layer:
         return float(self.values[np.isfinite(self.values)].max(initial=0))
 
 
+@dataclass(frozen=True)
+class Limit:
+    label: str
+    value: float
+
+
+@dataclass(frozen=True)
+class Band:
+    """A stretch of time with a name."""
+
+    start_seconds: float
+    end_seconds: float
+    label: str
+    colour: str
+
+
+@dataclass(frozen=True)
+class Peak(Band):
+    """The highest value of a phase, over the visit in which it was reached."""
+
+    value: float
+
+
 @dataclass(frozen=True, eq=False)
 class Chart:
     title: str
@@ -54,12 +76,9 @@ class Chart:
     """The values are counts, not bytes."""
     caption: str = ""
     breaks_seconds: tuple[float, ...] = ()
-    marks: tuple[Mark, ...] = ()
-
-    @property
-    def break_height(self) -> float:
-        """As a share of the chart's. Many change points, such as a sawtooth's, would hide the curve."""
-        return 1 if len(self.breaks_seconds) <= _MOST_TALL_BREAKS else 0.07
+    limit: Limit | None = None
+    bands: tuple[Band, ...] = ()
+    peaks: tuple[Peak, ...] = ()
 
     def amount(self, value: float) -> str:
         return f"{value:,.0f}" if self.counted else size(value)
@@ -73,17 +92,6 @@ class Chart:
     def time_ticks(self) -> list[tuple[float, str]]:
         units = ((86400, " d"), (3600, " h"), (60, " min"))
         return _ticks(self.end_seconds, *next((u for u in units if self.end_seconds >= 3 * u[0]), (1, " s")))
-
-    def labelled_marks(self) -> list[Mark]:
-        """Those far enough apart for their shortened text to fit."""
-        room = self.end_seconds / _MOST_MARK_LABELS
-        chosen: list[Mark] = []
-        for mark in self.marks:
-            if (
-                not chosen or mark.time_s - chosen[-1].time_s >= room
-            ) and mark.time_s <= self.end_seconds - room / 2:
-                chosen.append(Mark(mark.time_s, shorten(mark.text, _MARK_LETTERS)))
-        return chosen
 
 
 def shorten(text: str, letters: int) -> str:

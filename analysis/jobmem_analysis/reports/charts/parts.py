@@ -1,15 +1,16 @@
-"""Memory split by process role, by node and by task."""
+"""Memory split by rank and role, by node and by task."""
 
 from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from jobmem_analysis.model.columns import process_series
-from jobmem_analysis.model.diagnosis import Diagnosis, TaskDiagnosis
+from jobmem_analysis.model.diagnosis import Diagnosis, NodeDiagnosis, TaskDiagnosis
 from jobmem_analysis.model.run import Task, Track
 from jobmem_analysis.reports.charts.layers import chart, highest_held, line, with_limit
-from jobmem_analysis.reports.charts.model import GREY, PALETTE, SLICES, Chart, shorten
+from jobmem_analysis.reports.charts.model import GREY, PALETTE, SLICES, Chart, Layer, shorten
 from jobmem_exporter.base.text import counted
 
 # More lines than this make a chart no more telling, only larger.
@@ -17,37 +18,46 @@ MOST_LINES = 40
 _LABEL_LETTERS = 40
 
 
-def roles_chart(task: Task, track: Track) -> Chart | None:
-    rows, sizes = track.processes, process_series(track.processes, "memory")
+def roles_chart(task: Task, node: NodeDiagnosis) -> Chart | None:
+    rows = node.track.processes
+    sizes = process_series(rows, "memory")
     if np.isnan(sizes).all() or rows["process"].nunique() < 2:
         return None
     # Numbers are grouped many times faster than the text of a million rows.
-    latest = rows.loc[~rows["process"].duplicated(keep="last"), ["process", "pid", "role", "name"]]
-    kinds = latest.groupby(["role", "name"], dropna=False, sort=False)
-    kind_of_row = kinds.ngroup().to_numpy()[
-        pd.Index(latest["process"]).get_indexer(pd.Index(rows["process"]))
-    ]
+    latest = rows.loc[~rows["process"].duplicated(keep="last"), ["process", "pid", "role", "name", "rank"]]
+    kinds = latest.groupby(["role", "name", "rank"], dropna=False, sort=False)
+    kind_of_process = kinds.ngroup().to_numpy()
+    kind_of_row = kind_of_process[pd.Index(latest["process"]).get_indexer(pd.Index(rows["process"]))]
     moments, seconds = pd.factorize(rows["time_s"])
     weights = np.nan_to_num(sizes)
-    largest = np.argsort(-np.bincount(kind_of_row, weights), kind="stable")[: len(PALETTE)]
-    members = [own for _, own in kinds]
-    series = [
-        (_role_label(members[kind]), colour, kind_of_row == kind)
-        for kind, colour in zip(largest, PALETTE, strict=False)
-    ]
-    if len(members) > len(largest):
-        series.append(("All others", GREY, ~np.isin(kind_of_row, largest)))
+    growers = [process.pid for finding in node.findings for process in finding.processes]
+    growing = np.bincount(kind_of_process, latest["pid"].isin(growers)) > 0
+    order = np.lexsort((-np.bincount(kind_of_row, weights), ~growing))
+    named, rest = order[: len(PALETTE)], order[len(PALETTE) :]
+    ranked = latest["rank"].nunique() > 1
+
+    def summed(label: str | None, colour: str, own: NDArray[np.bool_], slices: int = SLICES) -> Layer:
+        totals = np.bincount(moments[own], weights[own], len(seconds))
+        return line(label, colour, seconds, totals, slices)
+
+    # A sum over ranks would tower above the one rank that grows.
+    others = [[kind] for kind in rest[:MOST_LINES]] if ranked else [list(rest)] * bool(len(rest))
     layers = [
-        line(label, colour, seconds, np.bincount(moments[own], weights[own], len(seconds)))
-        for label, colour, own in series
+        summed(None if at else "Others", GREY, np.isin(kind_of_row, own), SLICES // 4)
+        for at, own in enumerate(others)
+    ] + [
+        summed(_role_label(latest[kind_of_process == kind], ranked), colour, kind_of_row == kind)
+        for kind, colour in zip(named, PALETTE, strict=False)
     ]
-    caption = "Each line is the sum for one role and name."
-    return chart("Processes by role", layers, task.seconds, caption=caption)
+    caption = f"Each line is the sum for one {'rank, ' * ranked}role and name."
+    return chart(f"Processes by {'rank' if ranked else 'role'}", layers, task.seconds, caption=caption)
 
 
-def _role_label(members: pd.DataFrame) -> str:
+def _role_label(members: pd.DataFrame, ranked: bool) -> str:
     role, name = (value if isinstance(value, str) else None for value in members.iloc[0][["role", "name"]])
     who = counted(len(members), "worker") if role == "worker" and members["pid"].notna().all() else role
+    if ranked and pd.notna(rank := members["rank"].iloc[0]):
+        who = f"rank {rank:.0f}" + ("" if role == "main" else f", {who or 'processes'}")
     return f"{who or 'processes'} ({shorten(name, _LABEL_LETTERS)})" if name else who or "processes"
 
 

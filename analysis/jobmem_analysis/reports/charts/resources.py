@@ -4,7 +4,8 @@ from itertools import cycle
 
 from jobmem_analysis.model.diagnosis import COUNTED, NodeDiagnosis
 from jobmem_analysis.model.run import Task
-from jobmem_analysis.reports.charts.layers import area, chart, fitted, line, with_limit
+from jobmem_analysis.reports.charts.fit import fitted
+from jobmem_analysis.reports.charts.layers import area, chart, line, with_limit
 from jobmem_analysis.reports.charts.model import ORANGE, PALETTE, PURPLE, SLICES, TEAL, Chart, shorten
 from jobmem_analysis.reports.charts.parts import MOST_LINES
 
@@ -16,7 +17,8 @@ def gpu_charts(task: Task, node: NodeDiagnosis) -> list[Chart]:
     if not job["gpu_bytes"].max() > 0:
         return []
     devices = [rows for _, rows in gpus.groupby("uuid", sort=False)][:MOST_LINES]
-    layers = [area("In use", TEAL, job["time_s"], job["gpu_bytes"]), *fitted(node.gpu)]
+    series = job["time_s"], job["gpu_bytes"]
+    layers = [area("In use", TEAL, *series), *fitted(node.gpu, *series)]
     caption = "As the driver sees it, with what a framework keeps in its pool."
     breaks = node.gpu.breaks_seconds if node.gpu else ()
     total = chart("GPU memory", layers, task.seconds, caption=caption, breaks_seconds=breaks)
@@ -37,7 +39,8 @@ def finding_charts(task: Task, node: NodeDiagnosis) -> list[Chart]:
     for finding in node.findings:
         if finding.resource in COUNTED:
             title = _TITLES[finding.resource]
-            layers = [line(title, PURPLE, job["time_s"], job[finding.resource]), *fitted(finding.growth)]
+            series = job["time_s"], job[finding.resource]
+            layers = [line(title, PURPLE, *series), *fitted(finding.growth, *series)]
             charts.append(chart(title, layers, task.seconds, counted=True))
         elif finding.resource == "shmem" and job["shm_used_bytes"].max() > 0:
             used = area("In use", ORANGE, job["time_s"], job["shm_used_bytes"])

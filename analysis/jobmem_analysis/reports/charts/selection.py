@@ -1,20 +1,34 @@
 """Which charts a diagnosis gets, and in what order."""
 
+from dataclasses import replace
+
 from jobmem_analysis.model.diagnosis import HOST_MEMORY, Diagnosis
+from jobmem_analysis.reports.charts.inside import holders_chart, jvm_chart
 from jobmem_analysis.reports.charts.memory import cache_chart, held_chart
 from jobmem_analysis.reports.charts.model import Chart
 from jobmem_analysis.reports.charts.parts import nodes_chart, roles_chart, tasks_chart
+from jobmem_analysis.reports.charts.phases import bands_of
 from jobmem_analysis.reports.charts.resources import finding_charts, gpu_charts
 
 
 def charts_of(diagnosis: Diagnosis) -> list[Chart]:
-    """The worst node in detail, then all nodes and tasks. The first chart shows what the verdict is about."""
+    """The worst node in detail, then all nodes and tasks, on one time axis.
+
+    The first chart shows what the verdict is about.
+    """
     task, node = diagnosis.tasks[0].task, diagnosis.worst
-    host = [held_chart(task, node), cache_chart(task, node), roles_chart(task, node.track)]
+    held, java = held_chart(task, node), jvm_chart(task, node)
+    host = [java, held] if node.mechanism == "jvm-heap" else [held, java]
+    host += [roles_chart(task, node), cache_chart(task, node)]
     gpus, others = gpu_charts(task, node), finding_charts(task, node)
     leading = node.findings[0].resource if node.findings else "memory"
     if leading in HOST_MEMORY:
         detail = [*host, *others, *gpus]
     else:
         detail = [*gpus, *host, *others] if leading == "gpu" else [*others, *host, *gpus]
-    return [chart for chart in (*detail, nodes_chart(diagnosis.tasks[0]), tasks_chart(diagnosis)) if chart]
+    shown = [chart for chart in detail if chart]
+    shown[1:1] = filter(None, [holders_chart(task, node)])
+    shown[:1] = [replace(chart, bands=bands_of(node.phases)) for chart in shown[:1]]
+    shown += filter(None, (nodes_chart(diagnosis.tasks[0]), tasks_chart(diagnosis)))
+    end_seconds = max((chart.end_seconds for chart in shown), default=0)
+    return [replace(chart, end_seconds=end_seconds) for chart in shown]

@@ -12,7 +12,7 @@ from jobmem_analysis.reports.html.listings import task_listing
 from jobmem_analysis.reports.text.comparison import NOUNS, held_curve, sides, statements, title
 
 # An outcome takes the colour of the verdict that is as good or as bad.
-_TONES = {"reduced": "levelled-off", "inconclusive": "inconclusive"}
+_TONES = {"reduced": "minor", "inconclusive": "unsure"}
 _MOST_TASKS = 50
 
 
@@ -26,7 +26,7 @@ def as_html(comparison: Comparison, template: str = "comparison_page.html") -> s
     return render(
         template,
         outcome=title(comparison),
-        tone="stable" if comparison.passes else _TONES.get(comparison.outcome, "leak"),
+        tone="calm" if comparison.passes else _TONES.get(comparison.outcome, "critical"),
         statements=statements(comparison),
         charts=[_overlaid(comparison, "memory"), *(_overlaid(comparison, resource) for resource in others)],
         listings=listings,

@@ -1,6 +1,7 @@
 """The HTML report: one file with no scripts, that needs nothing else to open."""
 
 from functools import cache
+from importlib.metadata import version
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -10,17 +11,29 @@ from jobmem_analysis.reports.charts import svg
 from jobmem_analysis.reports.charts.model import shorten
 from jobmem_analysis.reports.charts.parts import task_name
 from jobmem_analysis.reports.charts.selection import charts_of
-from jobmem_analysis.reports.html.listings import growth_of, listings_of
-from jobmem_analysis.reports.wording.statements import explain_offer, headline, statements
+from jobmem_analysis.reports.html.guide import guide_html
+from jobmem_analysis.reports.html.listings import growth_of, listings_of, phase_listing
+from jobmem_analysis.reports.wording.frames import frame_rows, stack_title
+from jobmem_analysis.reports.wording.phases import death_lines
+from jobmem_analysis.reports.wording.provenance import facts
+from jobmem_analysis.reports.wording.statements import Statement, explain_offer, headline, statements
+from jobmem_analysis.reports.wording.tone import tone_of
 from jobmem_exporter.base.text import printable
 from jobmem_exporter.base.units import duration, size
 
 # No sentence of ours is this long, so a longer line is someone's runaway name or mark.
 _MOST_LETTERS = 1000
+# By their labels. Any other statement is part of the cause.
+_ACTIONS = ("Try", "Memory", "Next")
+_ASIDES = ("Nodes", "Earlier", "Not it", "Note")
+_SHOWN_IN_FULL = ("Phases", "Guide", "Job")
 
 
 def as_html(diagnosis: Diagnosis) -> str:
-    return render("page.html", listings=listings_of(diagnosis), **summary_of(diagnosis))
+    node = diagnosis.worst
+    stacks = [(stack_title(stack), frame_rows(stack)) for stack in node.stacks]
+    parts = {"listings": listings_of(diagnosis), "stacks": stacks, "guide": guide_html(node)}
+    return render("page.html", version=version("jobmem"), **parts, **summary_of(diagnosis))
 
 
 def summary_of(diagnosis: Diagnosis) -> dict[str, Any]:
@@ -36,14 +49,34 @@ def summary_of(diagnosis: Diagnosis) -> dict[str, Any]:
     }
     subject = [task_name(task, 1)] * (len(diagnosis.tasks) > 1)
     subject += [f"node {worst.track.node}"] * (len(diagnosis.tasks[0].nodes) > 1)
+    opening, _, rest = headline(diagnosis).partition(". ")
     return {
         "name": diagnosis.run.run_id or diagnosis.run.title or "",
-        "verdict": diagnosis.verdict,
-        "headline": headline(diagnosis).partition(". ")[2],  # The badge has said the verdict.
+        "opening": opening,
+        "tone": tone_of(task, worst),
+        "headline": rest,
+        "facts": facts(diagnosis),
         "figures": {label: value for label, value in figures.items() if value},
-        "statements": [*statements(diagnosis), *filter(None, [explain_offer(diagnosis)])],
+        **_sorted_statements(diagnosis),
         "subject": ", ".join(subject),
         "charts": charts_of(diagnosis),
+        "phases": phase_listing(worst),
+    }
+
+
+def _sorted_statements(diagnosis: Diagnosis) -> dict[str, list[Statement]]:
+    """Into why it happened, what to do about it, and the rest."""
+    said = [*statements(diagnosis), *filter(None, [explain_offer(diagnosis)])]
+    said = [statement for statement in said if statement.label not in _SHOWN_IN_FULL]
+    if died := death_lines(diagnosis.worst):
+        said.append(Statement("Phase", tuple(died)))
+    cause = [statement for statement in said if statement.label not in (*_ACTIONS, *_ASIDES)]
+    if len(diagnosis.worst.findings) < 2:  # Otherwise each holder belongs to the growth above it.
+        cause.sort(key=lambda statement: statement.label != "Holder")
+    return {
+        "cause": cause,
+        "actions": [statement for label in _ACTIONS for statement in said if statement.label == label],
+        "asides": [statement for statement in said if statement.label in _ASIDES],
     }
 
 

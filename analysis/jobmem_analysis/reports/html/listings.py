@@ -8,16 +8,20 @@ import pandas as pd
 
 from jobmem_analysis.model.columns import process_series
 from jobmem_analysis.model.diagnosis import HOST_MEMORY, Diagnosis, NodeDiagnosis, TaskDiagnosis
-from jobmem_analysis.model.run import Run, Track
+from jobmem_analysis.model.run import Run, Task, Track
 from jobmem_analysis.reports.charts.layers import highest_held
-from jobmem_analysis.reports.charts.model import shorten
+from jobmem_analysis.reports.charts.model import GREY, shorten
 from jobmem_analysis.reports.charts.parts import task_name
+from jobmem_analysis.reports.charts.phases import colours_of
 from jobmem_analysis.reports.charts.svg import thumbnails
 from jobmem_analysis.reports.wording.growth import rate_text
+from jobmem_analysis.reports.wording.headline import opening
+from jobmem_analysis.reports.wording.phases import PHASE_HEADINGS, foremost, itemised, phase_cells
 from jobmem_analysis.reports.wording.task_table import TaskRow, task_rows
+from jobmem_analysis.reports.wording.tone import Tone, tone_of
 from jobmem_exporter.base.units import duration, size, size_rate
 
-_MOST_TASKS, _MOST_NODES, _MOST_PROCESSES, _MOST_MARKS = 200, 64, 12, 20
+_MOST_TASKS, _MOST_NODES, _MOST_PROCESSES, _MOST_PHASES = 200, 64, 12, 20
 _CELL_LETTERS = 80
 
 
@@ -29,6 +33,10 @@ class Listing:
     curves: Sequence[str] = ()
     """An SVG path for each row."""
     remark: str = ""
+    badges: Sequence[tuple[str, Tone]] = ()
+    """What each row shows in its column of verdicts."""
+    colours: Sequence[str] = ()
+    """Each row's colour on a chart."""
 
     def filled_columns(self) -> list[int]:
         return [at for at in range(len(self.headings)) if any(row[at] for row in self.rows)]
@@ -40,7 +48,7 @@ def listings_of(diagnosis: Diagnosis) -> list[Listing]:
         task_listing(diagnosis, _MOST_TASKS),
         _nodes(diagnosis.tasks[0]),
         _processes(worst),
-        _marks(worst.track),
+        _largest(worst),
     )
     return [listing for listing in every if listing]
 
@@ -85,9 +93,9 @@ def task_listing(diagnosis: Diagnosis, most: int) -> Listing | None:
     rows = [["" if cell == "-" else _text(cell) for cell in row] for row in task_rows(diagnosis)[:most]]
     headings = [field.capitalize() for field in TaskRow._fields]
     curves = _curves([one.nodes[0].track for one in shown])
-    return Listing(
-        "Tasks, worst first", headings, rows, curves, _cut("worst", len(shown), len(diagnosis.tasks))
-    )
+    remark = _cut("worst", len(shown), len(diagnosis.tasks))
+    badges = [_badge(one.task, one.nodes[0]) for one in shown]
+    return Listing("Tasks, worst first", headings, rows, curves, remark, badges)
 
 
 def _nodes(task: TaskDiagnosis) -> Listing | None:
@@ -106,7 +114,14 @@ def _nodes(task: TaskDiagnosis) -> Listing | None:
     ]
     headings = ("Node", "Verdict", "Peak held", "Limit", "Growth")
     curves = _curves([node.track for node in shown])
-    return Listing("Nodes, worst first", headings, rows, curves, _cut("worst", len(shown), len(task.nodes)))
+    remark = _cut("worst", len(shown), len(task.nodes))
+    return Listing(
+        "Nodes, worst first", headings, rows, curves, remark, [_badge(task.task, node) for node in shown]
+    )
+
+
+def _badge(task: Task, node: NodeDiagnosis) -> tuple[str, Tone]:
+    return opening(task, node), tone_of(task, node)
 
 
 def _processes(node: NodeDiagnosis) -> Listing | None:
@@ -140,19 +155,25 @@ def _processes(node: NodeDiagnosis) -> Listing | None:
     )
 
 
-def _marks(track: Track) -> Listing | None:
-    if not track.marks:
+def phase_listing(node: NodeDiagnosis) -> Listing | None:
+    phases = itemised(node.phases)
+    if len(phases) < 2:
         return None
-    half = _MOST_MARKS // 2
-    shown = track.marks if len(track.marks) <= _MOST_MARKS else track.marks[:half] + track.marks[-half:]
-    held = track.job.dropna(subset="held_bytes")
+    shown, colours = foremost(phases, _MOST_PHASES), colours_of(node.phases)
+    return Listing(
+        "Phases",
+        PHASE_HEADINGS,
+        [list(map(_text, phase_cells(phase, phases))) for phase in shown],
+        remark=_cut("highest and longest", len(shown), len(phases)),
+        colours=[colours.get(phase.name, GREY) for phase in shown] if len(colours) > 1 else (),
+    )
+
+
+def _largest(node: NodeDiagnosis) -> Listing | None:
     rows = [
-        (duration(mark.time_s), _text(mark.text),
-         _size(np.interp(mark.time_s, held["time_s"], held["held_bytes"]) if len(held) else None))
-        for mark in shown
-    ]  # fmt: skip
-    remark = _cut("first and last", len(shown), len(track.marks))
-    return Listing("Marks", ("At", "Mark", "Held then"), rows, remark=remark)
+        (_text(holder.path), _text(holder.description), _size(holder.size_bytes)) for holder in node.largest
+    ]
+    return Listing("Largest objects at the peak", ("Name", "What it is", "Size"), rows) if rows else None
 
 
 def _curves(tracks: list[Track]) -> list[str]:

@@ -11,7 +11,7 @@ from jobmem_analysis.model.diagnosis import Diagnosis
 from jobmem_analysis.reports.text.diagnosis import as_text
 from jobmem_analysis.reports.wording.frames import frame_rows, stack_title
 from jobmem_analysis.reports.wording.headline import opening
-from jobmem_analysis.reports.wording.phases import PHASE_HEADINGS, foremost, phase_cells
+from jobmem_analysis.reports.wording.phases import PHASE_HEADINGS, foremost, itemised, phase_cells
 from jobmem_analysis.reports.wording.provenance import facts
 from jobmem_exporter.base.text import aligned, printable
 
@@ -26,8 +26,8 @@ def as_markdown(diagnosis: Diagnosis) -> str:
         _block(as_text(diagnosis).split("\n")),
         _table(("The job", ""), [(heading, _code(text)) for heading, text in known.items()]),
     ]
-    if len(node.phases) > 1:
-        rows = [phase_cells(phase, node.phases) for phase in foremost(node.phases, _MOST_PHASES)]
+    if len(phases := itemised(node.phases)) > 1:
+        rows = [phase_cells(phase, phases) for phase in foremost(phases, _MOST_PHASES)]
         parts.append(_table(PHASE_HEADINGS, [[cell and _code(cell) for cell in row] for row in rows]))
     for stack in node.stacks:
         frames = aligned([(row.place, row.function) for row in frame_rows(stack)])

@@ -31,8 +31,8 @@ def named(visit: Visit) -> str:
 
 def phase_lines(node: NodeDiagnosis) -> list[str]:
     """One line for a healthy job, and otherwise one for each phase."""
-    phases = node.phases
-    if len(phases) < 2:
+    phases = itemised(node.phases, _MOST_IN_A_LINE)
+    if len(phases) < 2 and not any(map(which_visit, phases)):
         return death_lines(node)
     top = max(phase.peak_bytes for phase in phases)
     if node.severity or node.verdict == "leak":
@@ -52,15 +52,22 @@ def phase_lines(node: NodeDiagnosis) -> list[str]:
     return ["peaks: " + "; ".join(parts)]
 
 
+def itemised(phases: Sequence[Phase], most: float = math.inf) -> Sequence[Phase]:
+    """If all marks count the same thing, such as stages, then each is a phase to set beside the others."""
+    if len(phases) == 1 and len(phases[0].visits) <= most:
+        return [Phase(visit.label, (visit,)) for visit in phases[0].visits]
+    return phases
+
+
 def foremost(phases: Sequence[Phase], count: int) -> list[Phase]:
     """The highest, the one that grew most, and the longest; in their own order."""
     first = [
         max(phases, key=lambda phase: phase.peak_bytes),
         max(phases, key=lambda phase: phase.growth_bytes),
     ]
-    ranked = [phase.name for phase in (*first, *sorted(phases, key=lambda phase: -phase.seconds))]
+    ranked = map(id, (*first, *sorted(phases, key=lambda phase: -phase.seconds)))
     chosen = set(list(dict.fromkeys(ranked))[:count])
-    return [phase for phase in phases if phase.name in chosen]
+    return [phase for phase in phases if id(phase) in chosen]
 
 
 def growth_text(growth_bytes: float, top_bytes: float, prefix: str = "") -> str:
