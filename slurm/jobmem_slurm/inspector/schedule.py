@@ -1,140 +1,142 @@
-"""Decides which processes the probe looks into, and when."""
+"""Which processes the lookers visit and when, and how much CPU time they may take."""
 
-import json
 import math
-import os
-from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass
 
-from jobmem_exporter.base.sample import GpuSample, ProcessIdentity, Sample
 from jobmem_exporter.base.units import KIB, MIB
 from jobmem_slurm.common.live_growth import Trend
-from jobmem_slurm.inspector.probe import MOST_FILE_BYTES, log_suffix
-from jobmem_slurm.inspector.probe_signal import find_listener, obstacle, ring
+from jobmem_slurm.inspector.link import Member, News
 
-# Descriptors, threads and children leak too. These rates of exchange put all growth on one scale.
-_HANDLE_BYTES = 256 * KIB
-_CHILD_BYTES = 4 * MIB
-_LEAST_GROWTH_BYTES = MIB
-# Looks spread out as growth goes on, so that each sees a change that is large beside its sampling error.
-_LEAST_GAP_SECONDS = 3.0
-_GAP_SHARE = 0.35
-# So many rounds, and so many more each time the job's age doubles: about 170 in two days.
-_FIRST_ROUNDS, _ROUNDS_PER_DOUBLING = 12, 14
-# Like processes grow alike, so one is asked for each kind, unless its growth is trifling beside another's.
-_MOST_ASKED = 3
-_LEAST_SHARE = 0.1
-# It takes several looks to see growth, so another process must grow this much faster to be asked instead.
+_LEAST_GROWTH_BYTES = 256 * KIB
+# Rounds spread out as growth goes on, so that each sees a change that is large beside its sampling error.
+_FIRST_ROUND_SECONDS, _LEAST_GAP_SECONDS, _GAP_SHARE = 0.7, 1.5, 0.3
+# They come sooner when the job has gained this share of its limit or of its own size, as it may not last.
+_STEP_OF_LIMIT, _STEP_OF_SIZE, _LEAST_STEP_BYTES, _STEP_GAP_SECONDS = 0.1, 0.5, 24 * MIB, 0.7
+# So many rounds, and so many more each time the job's age doubles: about 300 in a week.
+_FIRST_ROUNDS, _ROUNDS_PER_DOUBLING = 20, 20
+# Like processes grow alike, so one is visited for each kind, unless its growth is trifling beside another's.
+_MOST_GROWERS, _LEAST_SHARE = 3, 0.1
+# It takes several looks to see growth, so another process must grow this much faster to be visited instead.
 _LOYALTY = 4
+# CPU time: a first grant, a share of a core, and more of both while memory grows steadily.
+_FIRST_SECONDS, _SHARE = 1.6, 0.002
+_GROWING_SHARE, _GROWING_GRANT_SECONDS, _GRANT_SHARE = 0.006, 3.0, 0.1
+_MOST_SAVED_SECONDS = 5.0
+_LONGEST_TURN_SECONDS, _SHORTEST_TURN_SECONDS = 0.4, 0.02
+# What `--explain` multiplies the CPU time by. It also halves the gaps.
+_THOROUGH_FACTOR = 4
 
 
 @dataclass
 class _Watched:
-    identity: ProcessIdentity
-    at_last_round: float
-    load: float
-    peak: float
-    asked: bool = False
-    excused: bool = False
+    member: Member
+    at_last_round: int
+    peak: int
+    visited: bool = False
 
     @property
-    def growth(self) -> float:
+    def growth(self) -> int:
         """From the peak, so that a sawtooth is looked at in every phase and not only as it rises."""
         return self.peak - self.at_last_round
 
 
-class Trigger:
-    def __init__(self, stem: str) -> None:
-        # Tasks on many nodes share the folder. The token tells a probe which recording is its own.
-        self._token = int.from_bytes(os.urandom(4), "big") >> 1
-        self._path = stem + log_suffix(self._token)
-        self._written_bytes = 0
+class Schedule:
+    def __init__(self, thorough: bool = False) -> None:
+        self.sustained = False
+        """Whether the job's floor is rising steadily."""
+        self._haste = 2 if thorough else 1
         self._watched: dict[tuple[int, int], _Watched] = {}
         self._trend = Trend()
-        self._was_sustained = False
-        self._growing_since = self._last_round = self._last_wait = 0.0
-        self._rounds = self._asks = 0
+        self._began_s: float | None = None
+        self._dense_since_s = self._last_round_s = 0.0
+        self._rounds = self._calm_rounds = self._load = self._highest_load = 0
 
-    def observe(self, seconds: float, sample: Sample, gpus: Sequence[GpuSample] = ()) -> None:
-        self._follow(sample, gpus)
-        self._trend.add(seconds, sum(watched.load for watched in self._watched.values()))
-        sustained = self._trend.rate() is not None
-        if sustained and not self._was_sustained and self._rounds < _allowance(seconds) / 2:
-            self._growing_since = seconds
-        self._was_sustained = sustained
-        gap = max(_LEAST_GAP_SECONDS, _GAP_SHARE * (self._last_round - self._growing_since))
-        if seconds < self._last_round + gap or self._rounds >= _allowance(seconds):
-            return
-        chosen = self._choose()
-        if not chosen:
-            return
-        waited = seconds - self._last_round
-        if waited > 2 * max(gap, self._last_wait):  # Growth after a calm.
-            self._growing_since = seconds
-        self._rounds, self._last_round, self._last_wait = self._rounds + 1, seconds, waited
-        for watched in chosen:
-            self._ask(seconds, watched)
-        for watched in self._watched.values():
-            watched.at_last_round = watched.peak = watched.load
+    def visits(self, news: News) -> list[tuple[Member, bool]]:
+        """The processes to visit now, if a round is due, and whether each has grown since the last."""
+        if self._began_s is None:
+            self._began_s = news.time_s
+        age = news.time_s - self._began_s
+        self._follow(news)
+        plenty = self._rounds < self._allowance(age) * 0.75
+        was_sustained, self.sustained = self.sustained, self._trend.rate() is not None
+        if self.sustained and not was_sustained and plenty:
+            self._dense_since_s = age
+        growers = self._growers()
+        stepped = plenty and self._has_stepped(news)
+        gap = max(_LEAST_GAP_SECONDS, _GAP_SHARE * (self._last_round_s - self._dense_since_s)) / self._haste
+        if stepped or not self._rounds:
+            gap = _STEP_GAP_SECONDS if self._rounds else _FIRST_ROUND_SECONDS
+        elif not growers:
+            gap *= 2 ** min(self._calm_rounds, 3)
+        elif self._calm_rounds > 1 and plenty:
+            gap, self._dense_since_s = _LEAST_GAP_SECONDS, age
+        if age < self._last_round_s + gap or self._rounds >= self._allowance(age) or not self._watched:
+            return []
+        if stepped:
+            self._dense_since_s = max(self._dense_since_s, age - 4 * _LEAST_GAP_SECONDS)
+        chosen = self._with_company(growers)
+        visits = [(each.member, each.growth >= _LEAST_GROWTH_BYTES) for each in chosen]
+        self._calm_rounds = 0 if growers else self._calm_rounds + 1
+        self._rounds, self._last_round_s = self._rounds + 1, age
+        self._highest_load = max(self._highest_load, news.load)
+        for each in self._watched.values():
+            each.at_last_round = each.peak = each.member.load
+            each.visited |= each in chosen
+        return visits
 
-    def _follow(self, sample: Sample, gpus: Sequence[GpuSample]) -> None:
-        children = Counter(process.identity.ppid for process in sample.processes)
-        on_gpus: Counter[int] = Counter()
-        for gpu in gpus:
-            on_gpus.update({pid: used or 0 for pid, used in gpu.process_bytes.items()})
+    def _follow(self, news: News) -> None:
         known, self._watched = self._watched, {}
-        for identity, usage in sample.processes:
-            held = usage.anon_bytes + usage.shmem_bytes if usage.held_bytes is None else usage.held_bytes
-            handles = usage.threads + (usage.files or 0)
-            load = (
-                held + on_gpus[identity.pid] + handles * _HANDLE_BYTES + children[identity.pid] * _CHILD_BYTES
-            )
-            key = identity.pid, identity.start_ticks
-            watched = self._watched[key] = known.get(key) or _Watched(identity, load, load, load)
-            watched.identity, watched.load, watched.peak = identity, load, max(watched.peak, load)
+        for member in news.members:
+            key = member.pid, member.start_ticks
+            watched = self._watched[key] = known.get(key) or _Watched(member, member.load, member.load)
+            watched.member, watched.peak = member, max(watched.peak, member.load)
+        self._trend.add(news.time_s, news.load)
 
-    def _choose(self) -> list[_Watched]:
+    def _has_stepped(self, news: News) -> bool:
+        step = min(_STEP_OF_SIZE * self._highest_load, _STEP_OF_LIMIT * (news.limit_bytes or math.inf))
+        return news.load - self._highest_load >= max(_LEAST_STEP_BYTES, step)
+
+    def _growers(self) -> list[_Watched]:
         growing = [each for each in self._watched.values() if each.growth >= _LEAST_GROWTH_BYTES]
         most = max((each.growth for each in growing), default=0)
         kinds: dict[tuple[str, str], _Watched] = {}
-        for each in sorted(growing, key=lambda each: -each.growth * (_LOYALTY if each.asked else 1)):
-            if each.growth >= _LEAST_SHARE * most or each.asked:
-                kinds.setdefault((each.identity.role, each.identity.name), each)
-        return list(kinds.values())[:_MOST_ASKED]
+        for each in sorted(growing, key=lambda each: -each.growth * (_LOYALTY if each.visited else 1)):
+            if each.growth >= _LEAST_SHARE * most or each.visited:
+                kinds.setdefault((each.member.role, each.member.name), each)
+        return list(kinds.values())[:_MOST_GROWERS]
 
-    def _ask(self, seconds: float, watched: _Watched) -> None:
-        identity = watched.identity
-        about = {
-            "time_s": round(seconds, 2),
-            "pid": identity.pid,
-            "name": identity.name,
-            "role": identity.role,
-        }
-        thread = find_listener(identity.pid)
-        reason = obstacle(identity.pid) if thread is None else None
-        if thread is not None:
-            self._asks += 1
-            watched.asked = True
-            logged = self._log({"kind": "ask", "token": self._token, "ask": self._asks, **about})
-            if logged and not ring(identity.pid, thread, self._token, self._asks):
-                reason = "unreachable"
-        if reason and not watched.excused:
-            watched.excused = True
-            self._log({"kind": "obstacle", "reason": reason, **about})
+    def _with_company(self, growers: list[_Watched]) -> list[_Watched]:
+        """A flat main process may hold what its workers grow by, and the largest holds the peak."""
+        chosen = list(growers)
+        everyone = list(self._watched.values())
+        for candidates in ([each for each in everyone if each.member.role == "main"], everyone):
+            best = max(candidates, key=lambda each: each.member.load * (1 + each.visited), default=None)
+            if best and all(best.member[2:4] != each.member[2:4] for each in chosen):
+                chosen.append(best)
+        return chosen
 
-    def _log(self, record: dict[str, object]) -> bool:
-        line = json.dumps(record, separators=(",", ":")).encode() + b"\n"
-        self._written_bytes += len(line)
-        if self._written_bytes > MOST_FILE_BYTES:
-            return False
-        try:
-            with open(self._path, "ab", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
-                file.write(line)
-        except OSError:
-            return False  # The recorder has the same trouble with this folder, and warns of it.
-        return True
+    def _allowance(self, age: float) -> float:
+        return self._haste * (_FIRST_ROUNDS + _ROUNDS_PER_DOUBLING * math.log2(1 + max(age, 0) / 60))
 
 
-def _allowance(seconds: float) -> float:
-    return _FIRST_ROUNDS + _ROUNDS_PER_DOUBLING * math.log2(1 + max(seconds, 0) / 60)
+class Purse:
+    """The CPU time that the lookers may still take."""
+
+    def __init__(self, thorough: bool = False) -> None:
+        self._factor = _THOROUGH_FACTOR if thorough else 1
+        self._saved, self._grant = _FIRST_SECONDS * self._factor, _GROWING_GRANT_SECONDS
+
+    def earn(self, seconds: float, growing: bool) -> None:
+        granted = min(self._grant, _GRANT_SHARE * seconds) if growing else 0.0
+        self._grant -= granted
+        earned = granted + seconds * (_GROWING_SHARE if growing else _SHARE)
+        self._saved = min(self._saved + earned * self._factor, _MOST_SAVED_SECONDS * self._factor)
+
+    def spend(self, seconds: float) -> None:
+        self._saved -= seconds
+
+    def turn_seconds(self, resuming: bool = False) -> float:
+        """A part of what is left. Unfinished work gets nothing from what the next rounds will need."""
+        spare = self._saved - (_FIRST_SECONDS / 2 if resuming else 0.0)
+        seconds = min(_LONGEST_TURN_SECONDS * self._factor, spare / 3)
+        return seconds if seconds >= _SHORTEST_TURN_SECONDS * (4 if resuming else 1) else 0.0

@@ -1,0 +1,1 @@
+"""How the inspector comes to be allowed to read a process."""

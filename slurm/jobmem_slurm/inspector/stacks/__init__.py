@@ -1,0 +1,1 @@
+"""What each thread of the job is doing, sampled faster as memory rises and headroom shrinks."""

@@ -1,0 +1,49 @@
+"""The frames of a stack that are worth keeping: the user's, the calls that they make, and the innermost."""
+
+from typing import NamedTuple
+
+from jobmem_slurm.inspector.cpython.interpreter import Frame, Interpreter
+from jobmem_slurm.inspector.cpython.loops import in_loop
+from jobmem_slurm.inspector.cpython.origins import Origin, Source, source_of
+
+_MOST_USERS, _CALLED, _INNERMOST = 10, 3, 3
+_IMPORTING = "<frozen importlib"
+
+
+class Step(NamedTuple):
+    file: str
+    line: int | None
+    function: str
+    origin: Origin
+    package: str | None
+    in_loop: bool
+    """This frame is inside a loop, or one that it called and that was left out is."""
+
+
+def summarise(python: Interpreter, frames: list[Frame]) -> tuple[Step, ...]:
+    sources = [_source(frames, place) for place in range(len(frames))]
+    users = [place for place, source in enumerate(sources) if source.origin == "user"]
+    users = users if len(users) <= _MOST_USERS else [users[0], *users[1 - _MOST_USERS :]]
+    # Decorators and the standard library's plumbing stand between a line and the call that it names.
+    called = [p for p in range(users[-1] + 1, len(frames)) if sources[p].origin == "library"] if users else []
+    kept = {0, *users, *(place + 1 for place in users), *called[:_CALLED]}
+    kept.update(range(len(frames) - _INNERMOST, len(frames)))
+    kept.update([place for place, source in enumerate(sources) if source.name.startswith(_IMPORTING)][:1])
+    steps: list[Step] = []
+    for place, (frame, source) in enumerate(zip(frames, sources, strict=True)):
+        looping = in_loop(python, frame)
+        if place in kept:
+            steps.append(Step(source.name, frame.line, frame.code.name, source.origin, source.package, looping))
+        elif looping and not steps[-1].in_loop:
+            steps[-1] = steps[-1]._replace(in_loop=True)
+    return tuple(steps)
+
+
+def _source(frames: list[Frame], place: int) -> Source:
+    """Code without a file is the user's only as the script: libraries and `multiprocessing` make such too."""
+    source = source_of(frames[place].code.file)
+    if source.name == "<string>":
+        spawned = len(frames) > 1 and frames[1].code.name == "spawn_main"
+        if spawned or frames[place].globals_address != frames[0].globals_address:
+            return Source("<generated>", "standard")
+    return source

@@ -1,0 +1,37 @@
+"""Writes what the inspector must know of each Python's bytecode to find loops in it.
+
+python tools/generate_opcodes.py python3.9 python3.10 ... python3.14
+"""
+
+import dis
+import json
+import opcode
+import subprocess
+import sys
+from pathlib import Path
+
+OPCODES = Path(__file__).parents[1] / "slurm/jobmem_slurm/inspector/cpython/opcodes.json"
+
+
+def own_opcodes():
+    numbers = {name: number for name, number in getattr(dis, "_all_opmap", dis.opmap).items() if number < 256}
+    plain = {name: getattr(dis, "deoptmap", {}).get(name, name).removeprefix("INSTRUMENTED_") for name in numbers}
+    entries = getattr(opcode, "_inline_cache_entries", {})
+    entries = entries if isinstance(entries, dict) else dict(zip(dis.opname, entries))  # noqa: B905
+    caches = {number: entries.get(plain[name], 0) for name, number in numbers.items()}
+    # The jump that ignores interrupts only ends an `await` or an exception's handler.
+    back = [n for name, n in numbers.items() if "BACKWARD" in name and "NO_INTERRUPT" not in name]
+    return {
+        "extended": dis.EXTENDED_ARG,
+        "jumps": sorted(back or dis.hasjabs),
+        "caches": "".join(str(caches.get(number, 0)) for number in range(256)),
+    }
+
+
+if __name__ == "__main__":
+    if sys.argv[1:]:
+        found = dict(json.loads(subprocess.check_output([python, __file__])) for python in sys.argv[1:])
+        lines = (f'"{minor}": {json.dumps(found[minor])}' for minor in sorted(found))
+        OPCODES.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    else:
+        print(json.dumps([sys.version_info[1], own_opcodes()]))
