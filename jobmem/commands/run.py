@@ -19,10 +19,10 @@ _OPTIONS = (
         help="Write a row this often, instead of often at first and less often later.",
     ),
     click.option(
-        "--explain",
-        is_flag=True,
+        "--explain/--no-explain",
+        default=None,
         envvar=EXPLAIN_VARIABLE,
-        help="In a Python job, find the object that holds the memory.",
+        help="Spend more on reading the job's memory for the object and the line, or do not read it at all.",
     ),
     click.option(
         "--signal-before-oom",
@@ -45,7 +45,7 @@ def recording_options(function: Callable[..., Any]) -> Callable[..., Any]:
 def command(
     run_id: str | None,
     interval: float | None,
-    explain: bool,
+    explain: bool | None,
     signal_before_oom: str | None,
     command: tuple[str, ...],
 ) -> None:

@@ -33,7 +33,7 @@ def command(
     ctx: click.Context,
     run_id: str | None,
     interval: float | None,
-    explain: bool,
+    explain: bool | None,
     signal_before_oom: str | None,
     attach: bool,
 ) -> None:

@@ -9,7 +9,7 @@ from jobmem_exporter.base.sample import JobSample, ProcessUsage, ShmSample
 from jobmem_exporter.recording.header import Header
 
 FORMAT_KEY = "jobmem_format"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 COLUMNS = {
     "job": (*JobSample._fields, "held_min_bytes", "held_max_bytes", "gpu_bytes", *ShmSample._fields),
     "identities": ("process", "pid", "ppid", "name", "role", "rank"),
@@ -64,6 +64,11 @@ def end_line(end: End) -> Record:
 def verdict_line(seconds: float, verdict: str) -> Record:
     """As given when the job ended, for `jobmem list`."""
     return _timed(seconds, verdict=verdict)
+
+
+def inspection_line(seconds: float, pid: int, key: str, record: Record) -> Record:
+    """In the inspector's file. `key` is `program`, `stacks`, `ended`, `unread`, or that of a looker."""
+    return _timed(seconds, pid=pid, **{key: record})
 
 
 def encode(record: Record) -> bytes:

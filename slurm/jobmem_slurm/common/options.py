@@ -17,25 +17,28 @@ class Options(NamedTuple):
     explain: bool = False
     interval_seconds: float | None = None
     oom_signal: int | None = None
+    inspects: bool = True
 
     @classmethod
     def checked(
         cls,
         scope: Literal["command", "job"],
         run_id: str | None,
-        explain: bool = False,
+        explain: bool | None = None,
         interval_seconds: float | None = None,
         oom_signal: str | int | None = None,
     ) -> "Options":
+        """`explain` is True to spend more on inspecting the job, and False for no inspection."""
         if interval_seconds is not None and not 0.05 <= interval_seconds <= 3600:
             raise InputError(f"The interval is {interval_seconds}. Give between 0.05 and 3600 seconds.")
         return cls(
             scope,
             store.runs_folder(),
             None if run_id is None else store.check_run_id(run_id),
-            explain,
+            bool(explain),
             interval_seconds,
             None if oom_signal is None else _signal_number(oom_signal),
+            explain is None or bool(explain),
         )
 
     def supervisor_command(self) -> list[str]:

@@ -17,6 +17,8 @@ class Target:
     pid: int
     memory: Memory
     python: Interpreter | None
+    readable: bool = True
+    """If not, its mappings and the residence of its pages are known, but every read comes back empty."""
 
 
 @dataclass
@@ -39,6 +41,8 @@ class Look:
     must_stop: Callable[[], bool] = lambda: False
     unfinished: bool = False
     """A looker sets this to have its next turn as soon as the budget allows."""
+    again_in_seconds: float | None = None
+    """A looker whose turns cost next to nothing sets this to have the next one then, off the schedule."""
     _started: float = field(default_factory=time.thread_time)
 
     @property

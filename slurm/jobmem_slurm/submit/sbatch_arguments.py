@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from jobmem_exporter.base.errors import InputError
 
-OUR_FLAGS = ("explain", "attach")
+OUR_FLAGS = ("explain", "no-explain", "attach")
 OUR_VALUES = ("run-id", "interval", "signal-before-oom")
 # For any other long option, such as an abbreviation, a plugin's or a newer Slurm's, sbatch is asked.
 FLAGS = (

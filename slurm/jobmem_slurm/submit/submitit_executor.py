@@ -26,14 +26,15 @@ class RecordingExecutor(AutoExecutor):
         cluster: str | None = None,
         *,
         run_id: str | None = None,
-        explain: bool = False,
+        explain: bool | None = None,
         interval: float | None = None,
         signal_before_oom: str | int | None = None,
         **kwargs: Any,
     ) -> None:
         inherited = next(filter(None, map(os.environ.get, RUN_ID_VARIABLES)), None)
         self.run_id = (inherited or store.new_run_id()) if run_id is None else run_id
-        explain = explain or os.environ.get(EXPLAIN_VARIABLE, "").lower() in ("1", "true", "yes", "on")
+        if explain is None and (asked := os.environ.get(EXPLAIN_VARIABLE)):
+            explain = asked.lower() in ("1", "true", "t", "yes", "y", "on")
         self._options = Options.checked("job", self.run_id, explain, interval, signal_before_oom)
         self.run_folder = store.run_folder(self.run_id)
         super().__init__(folder, cluster, **kwargs)

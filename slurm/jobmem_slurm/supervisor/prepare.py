@@ -17,7 +17,8 @@ from jobmem_slurm.common.marks import clock
 from jobmem_slurm.common.options import Options
 from jobmem_slurm.common.plan import LOCAL_SUBMITIT, Plan, node_name
 
-_OUR_RESIDENT_BYTES = 12 * MIB
+# The largest of our processes: the recorder, or the inspector.
+_RECORDER_BYTES, _INSPECTOR_BYTES = 12 * MIB, 40 * MIB
 # Slurm gives a job with no time limit an end that is a year away.
 _NO_LIMIT_SECONDS = 360 * 86400
 
@@ -55,18 +56,19 @@ def make_plan(options: Options, program: str) -> Plan:
         options.oom_signal,
         other_nodes=sum(step.nodes for step in steps_for(environment)) if in_slurm and launches else 0,
         asks_slurm=asks_slurm,
-        oom_score_rise=_oom_score_rise() if job else 0,
+        oom_score_rise=_oom_score_rise(_INSPECTOR_BYTES if options.inspects else _RECORDER_BYTES) if job else 0,
+        inspects=options.inspects,
     )
 
 
-def _oom_score_rise() -> int:
+def _oom_score_rise(our_bytes: int) -> int:
     """The kernel kills the largest process. If files in /dev/shm hold the memory, that may be one of ours.
 
     We may not lower our own score, so the job's goes up by our size, in thousandths of the limit.
     """
     job = job_cgroup(cgroup_of(os.getpid()))
     limit_bytes = job.limit_bytes() if job else None
-    return round(1000 * _OUR_RESIDENT_BYTES / limit_bytes) if limit_bytes else 0
+    return round(1000 * our_bytes / limit_bytes) if limit_bytes else 0
 
 
 def _local_submitit_job(environment: Mapping[str, str]) -> JobIdentity | None:

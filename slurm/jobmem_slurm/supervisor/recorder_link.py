@@ -11,9 +11,11 @@ from jobmem_exporter.recording.store import report_command
 from jobmem_slurm.common.handover import FINISH_SECONDS, Summary
 from jobmem_slurm.common.messages import say
 from jobmem_slurm.common.plan import Plan
+from jobmem_slurm.inspector.access.yama import ANCESTORS_ONLY, ptrace_scope
 from jobmem_slurm.supervisor.children import wait_until
 
 _MOST_RESTARTS = 3
+_OPENER_DESCRIPTOR = 3
 
 
 class RecorderLink:
@@ -21,7 +23,17 @@ class RecorderLink:
         self.pid: int | None = None
         self._plan, self._restarts, self._warned = plan, 0, False
         self._orders = self._answers = -1
+        self._opener = None
+        if plan.inspects and ptrace_scope() == ANCESTORS_ONLY:
+            from jobmem_slurm.inspector.access.descriptors import Opener  # Only here, to stay small.
+
+            self._opener = Opener()
         self._start()
+
+    def open_for_inspector(self) -> None:
+        """The inspector wakes us with a SIGCHLD when it has asked for a process's memory."""
+        if self._opener:
+            self._opener.answer()
 
     def died(self) -> None:
         self._warn("the recorder crashed, so the recording has a gap. The job is not affected.")
@@ -47,6 +59,9 @@ class RecorderLink:
         self._answers, answers = os.pipe2(os.O_CLOEXEC | os.O_NONBLOCK)
         command = python_command(RECORDER, *self._plan.to_arguments())
         actions = [(os.POSIX_SPAWN_DUP2, orders, 0), (os.POSIX_SPAWN_DUP2, answers, 1)]
+        if self._opener:
+            actions.append((os.POSIX_SPAWN_DUP2, self._opener.far_end.fileno(), _OPENER_DESCRIPTOR))
+            command.append(str(_OPENER_DESCRIPTOR))
         try:
             # In a group of its own, it outlives a SIGKILL of ours long enough to write its last row.
             # Not `setsid=True`, which conda's builds of Python lack.

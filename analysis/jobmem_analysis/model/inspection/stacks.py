@@ -4,12 +4,14 @@ from dataclasses import dataclass
 from typing import Literal
 
 Origin = Literal["user", "library", "standard"]
+Language = Literal["python", "java", "r", "native"]
+Obstacle = Literal["yama", "forbidden", "unsupported-python", "unknown-layout", "headroom", "failed"]
 
 
 @dataclass(frozen=True)
 class Program:
     pid: int
-    language: Literal["python", "java", "r", "native"]
+    language: Language
     version: str | None = None
     script: str | None = None
     """The file or module that it runs, without arguments."""
@@ -26,6 +28,8 @@ class Frame:
     origin: Origin = "user"
     package: str | None = None
     """For a library's frame, its top-level package."""
+    in_loop: bool | None = None
+    """It is inside a loop, or a frame that it called and that was left out is."""
 
 
 @dataclass(frozen=True)
@@ -36,13 +40,17 @@ class StackSample:
     until_s: float
     pid: int
     frames: tuple[Frame, ...]
-    """Outermost first."""
+    """Outermost first: the user's, the first that each of them called, and the innermost."""
     readings: int = 1
     running_readings: int = 0
     """Those at which the thread was on a CPU."""
     grown_bytes: float = 0.0
     """The process's net growth over the intervals that ended at these readings."""
     main_thread: bool = True
+    top_bytes: float = 0.0
+    """The process's highest resident size at these readings."""
+    rising_s: float | None = None
+    """The last of them at which the thread was running and the process had just grown."""
 
     @property
     def importing(self) -> bool:
@@ -59,3 +67,30 @@ class Stack:
     """Outermost first."""
     age_seconds: float = 0.0
     """How long before the moment it was last seen."""
+    sure: bool = True
+    """It was seen at work as memory rose. Otherwise this is only where it waited, or was last seen."""
+    name: str | None = None
+    role: str | None = None
+    rank: int | None = None
+
+
+@dataclass(frozen=True)
+class Ended:
+    """A Python process was found to be gone."""
+
+    time_s: float
+    pid: int
+    resident_bytes: float
+    pressed: bool | None
+    """Whether the job was then at its limit, or about to be. `None` without a limit."""
+
+
+@dataclass(frozen=True)
+class Unread:
+    """Why a process could not be read, or not in full."""
+
+    time_s: float
+    pid: int
+    reason: Obstacle
+    detail: str | None = None
+    """Yama's setting, Python's version, or the kind of error."""

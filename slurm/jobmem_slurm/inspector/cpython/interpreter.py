@@ -18,7 +18,7 @@ _FIRST_OWNER_IN_C = 3
 _WORD, _INT = struct.Struct("Q").unpack_from, struct.Struct("i").unpack_from
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Code:
     address: int
     file: str
@@ -28,6 +28,8 @@ class Code:
     first_line: int
     line_table: bytes = field(repr=False)
     lines: dict[int, int | None] = field(default_factory=dict, repr=False)
+    loops: list[tuple[int, int]] | None = field(default=None, repr=False)
+    """`line_of` and `loops.in_loop` fill these two as they need them."""
 
 
 class Frame(NamedTuple):

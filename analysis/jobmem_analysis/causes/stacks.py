@@ -1,0 +1,149 @@
+"""What the job was doing while it grew, at its peak and when it was killed."""
+
+import signal
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from jobmem_analysis.model.columns import values
+from jobmem_analysis.model.diagnosis import COUNTED, Finding
+from jobmem_analysis.model.growth import growth_window
+from jobmem_analysis.model.inspection import Inspection
+from jobmem_analysis.model.inspection.stacks import Frame, Stack, StackSample, Unread
+from jobmem_analysis.model.run import Task, Track
+
+# Fewer readings than this of a thread at work do not show where it works.
+_LEAST_RUNNING_READINGS = 2
+# A stack is the one at the kill only if the process was seen rising in it this shortly before it was gone.
+_FRESH_SECONDS = 0.5
+# The kernel's count of kills and the victim's end may be seen this far apart.
+_KILL_SLACK_SECONDS = 2.5
+# A reading this close to a process's highest counts as being at its peak.
+_NEAR_PEAK_SHARE = 0.95
+
+
+def stacks_of(task: Task, track: Track, findings: Sequence[Finding], out_of_memory: bool) -> tuple[Stack, ...]:
+    inspection = track.inspection
+    if inspection is None or not inspection.stacks or not len(track.job):
+        return ()
+    killed = out_of_memory or task.signal == signal.SIGKILL or task.exit_code == 128 + signal.SIGKILL
+    finding = next((each for each in findings if each.resource not in COUNTED), None)
+    found = (
+        _while_growing(inspection.stacks, finding) if finding else None,
+        _at_peak(inspection.stacks, track),
+        _at_kill(inspection, track) if killed or np.nansum(values(track.job, "oom_kills")) else None,
+    )
+    return tuple(_named(stack, track) for stack in found if stack)
+
+
+def unread_of(track: Track) -> tuple[Unread, ...]:
+    """One for each obstacle, less those that a later reading of the same process overcame."""
+    if track.inspection is None:
+        return ()
+    last_read_s = {sample.pid: sample.until_s for sample in track.inspection.stacks}
+    lasting = [
+        each
+        for each in track.inspection.unread
+        if each.reason in ("headroom", "failed") or last_read_s.get(each.pid, -1.0) < each.time_s
+    ]
+    return tuple({(each.reason, each.detail): each for each in reversed(lasting)}.values())
+
+
+def _while_growing(samples: Sequence[StackSample], finding: Finding) -> Stack | None:
+    """A thread that waits takes no memory, so a line counts by what was gained while it was seen running."""
+    start, end = growth_window(finding.growth)
+    pids = {process.pid for process in finding.processes}
+    within = [s for s in samples if s.until_s >= start and s.time_s <= end and (not pids or s.pid in pids)]
+    within = [sample for sample in within if not sample.importing] or within
+    sites: dict[Frame, list[StackSample]] = defaultdict(list)
+    for sample in within:
+        sites[_own_frame(sample.frames)].append(sample)
+    gains = {site: sum(map(_gain_at_work, own)) for site, own in sites.items()}
+    working = [
+        site
+        for site, own in sites.items()
+        if gains[site] > 0 and sum(sample.running_readings for sample in own) >= _LEAST_RUNNING_READINGS
+    ]
+    if working:
+        sample = _typical(sites[max(working, key=gains.__getitem__)])
+        return Stack("growth", sample.pid, sample.frames)
+    if not sites:
+        return None
+    sample = _typical(max(sites.values(), key=lambda own: sum(each.readings for each in own)))
+    return Stack("growth", sample.pid, sample.frames, sure=False)
+
+
+def _gain_at_work(sample: StackSample) -> float:
+    return max(0.0, sample.grown_bytes) * sample.running_readings / sample.readings
+
+
+def _own_frame(frames: tuple[Frame, ...]) -> Frame:
+    return next((frame for frame in reversed(frames) if frame.origin == "user"), frames[-1])
+
+
+def _typical(samples: list[StackSample]) -> StackSample:
+    weights: dict[tuple[Frame, ...], float] = defaultdict(float)
+    for sample in samples:
+        weights[sample.frames] += _gain_at_work(sample) + sample.readings
+    return max(samples, key=lambda sample: weights[sample.frames])
+
+
+def _at_peak(samples: Sequence[StackSample], track: Track) -> Stack | None:
+    """The line that took the job there, rather than one that it then waited at."""
+    times = values(track.job, "time_s")
+    held = np.nan_to_num(np.fmax(values(track.job, "held_bytes"), values(track.job, "held_max_bytes")))
+    row = int(np.argmax(held))
+    first = int(np.argmax(held >= _NEAR_PEAK_SHARE * held[row]))
+    start, end = times[first - 1] if first else 0.0, times[row] + (_FRESH_SECONDS if row + 1 < len(times) else np.inf)
+    near = [sample for sample in samples if sample.until_s >= start and sample.time_s <= end]
+    if not near:
+        return None
+    pid = max(near, key=lambda sample: sample.top_bytes).pid
+    near = [sample for sample in near if sample.pid == pid]
+    rising = [sample for sample in near if sample.rising_s is not None]
+    sample = max(rising or near, key=lambda sample: (sample.top_bytes, sample.running_readings))
+    return Stack("peak", pid, sample.frames, sure=bool(rising))
+
+
+def _at_kill(inspection: Inspection, track: Track) -> Stack | None:
+    pid, killed_s = _victim(inspection, track)
+    own = [sample for sample in inspection.stacks if sample.pid == pid and sample.time_s <= killed_s + _FRESH_SECONDS]
+    if pid is None or not own:
+        return None
+    ending = next((each for each in inspection.endings if (each.pid, each.time_s) == (pid, killed_s)), None)
+    last = max(own, key=lambda sample: (sample.until_s, sample.running_readings / sample.readings))
+    rising = max(own, key=lambda sample: sample.rising_s or 0.0)
+    rising_s = rising.rising_s
+    # Without a limit to come near, only a rise that was still going on at the last reading shows the line.
+    near_limit = ending.pressed if ending and ending.pressed is not None else rising_s == last.until_s
+    if rising_s is not None and near_limit and killed_s - rising_s <= _FRESH_SECONDS:
+        return Stack("kill", pid, rising.frames, max(0.0, killed_s - rising_s))
+    return Stack("kill", pid, last.frames, max(0.0, killed_s - last.until_s), sure=False)
+
+
+def _victim(inspection: Inspection, track: Track) -> tuple[int | None, float]:
+    """The largest of the processes that ended with the first kill, or else with the job, and when it did."""
+    times, kills = values(track.job, "time_s"), np.nan_to_num(values(track.job, "oom_kills"))
+    row = int(np.argmax(kills > 0)) if kills.any() else len(times) - 1
+    start, end = times[max(0, row - 1)] - _KILL_SLACK_SECONDS, times[row] + _KILL_SLACK_SECONDS
+    last_rows = track.processes.dropna(subset="pid").drop_duplicates("process", keep="last")
+    gone = last_rows[last_rows["time_s"].between(start, end)]
+    sizes = np.nan_to_num(values(gone, "anon_bytes")) + np.nan_to_num(values(gone, "shmem_bytes"))
+    ends = {int(pid): (float(size), float(times[row])) for pid, size in zip(gone["pid"], sizes, strict=True)}
+    for ending in inspection.endings:
+        if start <= ending.time_s <= end:
+            ends[ending.pid] = max(ending.resident_bytes, ends.get(ending.pid, (0.0,))[0]), ending.time_s
+        elif ending.time_s > end:
+            ends.pop(ending.pid, None)
+    pid = max(ends, key=ends.__getitem__, default=None)
+    return pid, float(times[row]) if pid is None else ends[pid][1]
+
+
+def _named(stack: Stack, track: Track) -> Stack:
+    rows = track.processes[track.processes["pid"] == stack.pid]
+    if not len(rows):
+        return stack
+    name, role, rank = (rows[column].iloc[-1] for column in ("name", "role", "rank"))
+    return replace(stack, name=name, role=role, rank=None if np.isnan(rank) else int(rank))

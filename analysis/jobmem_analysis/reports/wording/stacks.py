@@ -1,0 +1,92 @@
+"""What the job was doing at the moments that matter, and what could not be read."""
+
+from jobmem_analysis.model.diagnosis import Diagnosis, NodeDiagnosis
+from jobmem_analysis.model.inspection.stacks import Frame, Stack, Unread
+from jobmem_exporter.base.units import duration
+
+_MOST_CALLS = 2
+# These only pass a call on, so they say nothing of what was called.
+_PLUMBING = ("wrap", "inner", "decorat", "_call_impl", "__call__", "reraise_with", "<lambda>", "<module>")
+_BY_YAMA = {
+    "1": "Yama's ptrace_scope is 1, so only a process's ancestors may read it. Start it with jobmem run or"
+    " jobmem sbatch, and under srun keep what they put in PYTHONPATH and do without python -I, -E and -S."
+    " An admin can instead set kernel.yama.ptrace_scope=0.",
+}
+
+
+def stack_statements(node: NodeDiagnosis) -> list[tuple[str, list[str]]]:
+    """Each with its label. One that only repeats another is left out."""
+    by_moment = {stack.moment: stack for stack in node.stacks}
+    growth, peak, kill = by_moment.get("growth"), by_moment.get("peak"), by_moment.get("kill")
+    found = []
+    has_line = any(holder.line for finding in node.findings for holder in finding.holders)
+    if growth and (growth.sure or not has_line) and not (kill and call(kill) == call(growth)):
+        waiting = "" if growth.sure else "mostly waiting, at "
+        found.append(("Doing", [f"{waiting}{call(growth)}{_process(growth)}, as it grew"]))
+    notable = node.severity or node.mechanism == "spike"
+    if peak and peak.sure and notable and not kill and not (growth and call(growth) == call(peak)):
+        found.append(("At peak", [call(peak) + _process(peak)]))
+    if kill:
+        age = "" if kill.sure else f"; last seen {_age(kill.age_seconds)} before the kill"
+        found.append(("At kill", [call(kill) + _process(kill) + age]))
+    return found
+
+
+def call(stack: Stack) -> str:
+    """The user's own line first, then the library's functions that it called."""
+    frames = stack.frames
+    own = max((place for place, frame in enumerate(frames) if frame.origin == "user"), default=len(frames) - 1)
+    called = [frame for frame in frames[own + 1 :] if not frame.file.startswith("<")]
+    called = [frame for frame in called if frame.origin == "library"] or called[:1]
+    telling = [f for f in called if not f.function.rpartition(".")[2].lstrip("_").startswith(_PLUMBING)]
+    names = list(dict.fromkeys(frame.function for frame in telling))
+    if any(frame.file.startswith("<frozen importlib") for frame in frames[own + 1 :]):
+        names = [f"import {called[0].package}" if called and called[0].package else "import"]
+    return " > ".join([_place(frames[own]), *names[:_MOST_CALLS]])
+
+
+def unread_lines(diagnosis: Diagnosis) -> list[str]:
+    """Only where there is something to explain, unless the user came to look inside."""
+    node = diagnosis.worst
+    if not (node.findings or node.severity or node.track.attached):
+        return []
+    explained = any(finding.holders for finding in node.findings) or node.largest or node.mechanism
+    return [_unread(each) for each in node.unread if not (each.reason == "headroom" and explained)]
+
+
+def _place(frame: Frame) -> str:
+    cell = frame.file.startswith("notebook cell")
+    line = "" if frame.line is None else f", line {frame.line}" if cell else f":{frame.line}"
+    return frame.file + line + ("" if frame.function == "<module>" else f" {frame.function}")
+
+
+def _process(stack: Stack) -> str:
+    if stack.role == "main":
+        return "" if stack.rank is None else f", in rank {stack.rank}"
+    rank = "" if stack.rank is None else f" of rank {stack.rank}"
+    return f", in {'worker' if stack.role == 'worker' else 'process'} {stack.pid}{rank}"
+
+
+def _age(seconds: float) -> str:
+    return f"{max(seconds, 0.01):.2g} s" if seconds < 10 else duration(seconds)
+
+
+def _unread(unread: Unread) -> str:
+    detail = unread.detail or ""
+    if unread.reason == "headroom":
+        return f"From {duration(unread.time_s)} the job was so near its limit that only stacks were read."
+    if unread.reason == "failed":
+        return f"A search of process {unread.pid} failed ({detail}). Please report this."
+    why = {
+        "yama": _BY_YAMA.get(
+            detail,
+            f"the site forbids it, with Yama's ptrace_scope at {detail}. An admin can set"
+            " kernel.yama.ptrace_scope to 1 or 0.",
+        ),
+        "forbidden": "the kernel refused. Only its owner may, and not if it is set-uid or a security policy"
+        " forbids it.",
+        "unsupported-python": f"it is Python {detail}, and jobmem reads CPython 3.9 to 3.14.",
+        "unknown-layout": f"its build of Python {detail} is not laid out as jobmem knows it. Free-threaded"
+        " and debugging builds are not read.".replace("  ", " "),
+    }[unread.reason]
+    return f"The memory of process {unread.pid} could not be read: {why}"
