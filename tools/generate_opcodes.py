@@ -15,7 +15,9 @@ OPCODES = Path(__file__).parents[1] / "slurm/jobmem_slurm/inspector/cpython/opco
 
 def own_opcodes():
     numbers = {name: number for name, number in getattr(dis, "_all_opmap", dis.opmap).items() if number < 256}
-    plain = {name: getattr(dis, "deoptmap", {}).get(name, name).removeprefix("INSTRUMENTED_") for name in numbers}
+    plain = {
+        name: getattr(dis, "deoptmap", {}).get(name, name).removeprefix("INSTRUMENTED_") for name in numbers
+    }
     entries = getattr(opcode, "_inline_cache_entries", {})
     entries = entries if isinstance(entries, dict) else dict(zip(dis.opname, entries))  # noqa: B905
     caches = {number: entries.get(plain[name], 0) for name, number in numbers.items()}

@@ -24,7 +24,9 @@ _KILL_SLACK_SECONDS = 2.5
 _NEAR_PEAK_SHARE = 0.95
 
 
-def stacks_of(task: Task, track: Track, findings: Sequence[Finding], out_of_memory: bool) -> tuple[Stack, ...]:
+def stacks_of(
+    task: Task, track: Track, findings: Sequence[Finding], out_of_memory: bool
+) -> tuple[Stack, ...]:
     inspection = track.inspection
     if inspection is None or not inspection.stacks or not len(track.job):
         return ()
@@ -96,7 +98,10 @@ def _at_peak(samples: Sequence[StackSample], track: Track) -> Stack | None:
     held = np.nan_to_num(np.fmax(values(track.job, "held_bytes"), values(track.job, "held_max_bytes")))
     row = int(np.argmax(held))
     first = int(np.argmax(held >= _NEAR_PEAK_SHARE * held[row]))
-    start, end = times[first - 1] if first else 0.0, times[row] + (_FRESH_SECONDS if row + 1 < len(times) else np.inf)
+    start, end = (
+        times[first - 1] if first else 0.0,
+        times[row] + (_FRESH_SECONDS if row + 1 < len(times) else np.inf),
+    )
     near = [sample for sample in samples if sample.until_s >= start and sample.time_s <= end]
     if not near:
         return None
@@ -109,7 +114,11 @@ def _at_peak(samples: Sequence[StackSample], track: Track) -> Stack | None:
 
 def _at_kill(inspection: Inspection, track: Track) -> Stack | None:
     pid, killed_s = _victim(inspection, track)
-    own = [sample for sample in inspection.stacks if sample.pid == pid and sample.time_s <= killed_s + _FRESH_SECONDS]
+    own = [
+        sample
+        for sample in inspection.stacks
+        if sample.pid == pid and sample.time_s <= killed_s + _FRESH_SECONDS
+    ]
     if pid is None or not own:
         return None
     ending = next((each for each in inspection.endings if (each.pid, each.time_s) == (pid, killed_s)), None)

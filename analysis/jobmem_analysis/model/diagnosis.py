@@ -6,7 +6,7 @@ from typing import Literal
 from jobmem_analysis.model.growth import Growth, Jump, Verdict
 from jobmem_analysis.model.inspection.contents import Contents, HeapTrend
 from jobmem_analysis.model.inspection.holders import HolderHistory, Progress, Site
-from jobmem_analysis.model.inspection.stacks import Stack
+from jobmem_analysis.model.inspection.stacks import Stack, Unread
 from jobmem_analysis.model.phases import Phase
 from jobmem_analysis.model.request import Crowd, Request
 from jobmem_analysis.model.run import Ending, Run, Task, Track
@@ -190,6 +190,7 @@ class NodeDiagnosis:
     least_visible_rate_per_second: float | None = None
     progress: Progress | None = None
     stacks: tuple[Stack, ...] = ()
+    unread: tuple[Unread, ...] = ()
     largest: tuple[Holder, ...] = ()
     """The largest objects at the peak."""
     required_bytes: int | None = None

@@ -58,6 +58,8 @@ def _node(node: NodeDiagnosis) -> dict[str, Any]:
         "least_visible_rate_per_second": node.least_visible_rate_per_second,
         "jump": asdict(node.jump) if node.jump else None,
         "progress": asdict(node.progress) if node.progress else None,
+        "stacks": [asdict(stack) | {"frames": list(map(asdict, stack.frames))} for stack in node.stacks],
+        "unread": list(map(asdict, node.unread)),
         "largest": list(map(_holder, node.largest)),
         "retained": _seen(node.retained),
         "node": node.track.node,

@@ -36,6 +36,7 @@ class Plan(NamedTuple):
     oom_score_rise: int = 0
     kills_before: int | None = None
     """The cgroup's count of kills before the job started, as one may come before the recorder is up."""
+    inspects: bool = False
 
     @property
     def folder(self) -> str:

@@ -64,7 +64,9 @@ class Inspector:
             processes.update(now, news.members)
         processes.open_due(now, _MOST_OPENED)
         if news:
-            self._sampler.follow(now, news, [each.target for each in processes.by_pid.values() if each.target])
+            self._sampler.follow(
+                now, news, [each.target for each in processes.by_pid.values() if each.target]
+            )
         if news and news is not before:
             self._turns.purse.earn(news.time_s - (before or news).time_s, self._schedule.sustained)
             self._mind_headroom()
@@ -77,7 +79,9 @@ class Inspector:
         for member, growing in self._schedule.visits(news._replace(members=members)):
             self._turns.visit(opened[member.pid], member.held_bytes, growing)
             if self._turns.paused and not self._told_of_pause:
-                self._told_of_pause = self._journal.write(news.time_s, member.pid, "unread", {"reason": "headroom"})
+                self._told_of_pause = self._journal.write(
+                    news.time_s, member.pid, "unread", {"reason": "headroom"}
+                )
 
     def _mind_headroom(self) -> None:
         headroom_bytes = self._sampler.headroom_bytes

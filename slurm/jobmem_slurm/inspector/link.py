@@ -127,7 +127,9 @@ def _news(seconds: float, sample: Sample, gpus: Sequence[GpuSample], fill: Fill 
         rest += sum(gpu.process_bytes.get(identity.pid) or 0 for gpu in gpus)
         beyond_memory += rest
         members.append(
-            Member(identity.pid, identity.start_ticks, identity.name, identity.role, resident, held, held + rest)
+            Member(
+                identity.pid, identity.start_ticks, identity.name, identity.role, resident, held, held + rest
+            )
         )
     members.sort(key=lambda member: (member.role != "main", -member.load))
     room = (fill.headroom_bytes, fill.limit_bytes) if fill else (None, None)

@@ -53,7 +53,9 @@ class Processes:
         for pid in self._descriptors.receive():
             if pid in self.by_pid:
                 self.by_pid[pid].next_try_s = 0.0
-        due = [p for p in self.by_pid.values() if p.next_try_s <= seconds and not (p.target and p.target.python)]
+        due = [
+            p for p in self.by_pid.values() if p.next_try_s <= seconds and not (p.target and p.target.python)
+        ]
         for process in due[:most]:
             age = seconds - process.first_seen_s
             process.next_try_s = seconds + min(_LONGEST_RETRY_SECONDS, max(_FIRST_RETRY_SECONDS, age))
@@ -76,7 +78,10 @@ class Processes:
                     # Its maps and files may still be read, unless it is another user's.
                     process.target = target or Target(pid, Memory(pid, os.open(os.devnull, 0)), None, False)
                     scope = ptrace_scope()
-                    return {"reason": "yama" if scope else "forbidden", "detail": str(scope) if scope else None}
+                    return {
+                        "reason": "yama" if scope else "forbidden",
+                        "detail": str(scope) if scope else None,
+                    }
                 if target:
                     target.memory.close()
                 target = process.target = fresh

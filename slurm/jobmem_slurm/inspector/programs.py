@@ -28,7 +28,9 @@ def describe(target: Target, with_libraries: bool = False) -> Record:
         record["script"] = script and source_of(script).name
         return record | ({"libraries": _libraries(python, modules, names)} if with_libraries else {})
     paths = {mapping.path for mapping in target.memory.mappings()}
-    language = next((name for end, name in _RUNTIMES.items() if any(p.endswith(end) for p in paths)), "native")
+    language = next(
+        (name for end, name in _RUNTIMES.items() if any(p.endswith(end) for p in paths)), "native"
+    )
     return {"language": language, "script": read_program(target.pid) if language == "native" else None}
 
 

@@ -72,7 +72,9 @@ class Turns:
 
     def _run(self) -> None:
         while True:
-            due_s = min((t.due_s for each in self._visited.values() for t in each.turns.values()), default=math.inf)
+            due_s = min(
+                (t.due_s for each in self._visited.values() for t in each.turns.values()), default=math.inf
+            )
             self._wake.wait(min(60.0, max(0.0, due_s - self._clock())))
             self._wake.clear()
             try:
@@ -108,7 +110,9 @@ class Turns:
                     memory = original.memory.duplicate()
             except OSError:
                 return
-            target = Target(pid, memory, original.python and original.python.through(memory), original.readable)
+            target = Target(
+                pid, memory, original.python and original.python.through(memory), original.readable
+            )
             self._visited[pid] = _Visited(original, target, held_bytes)
             try:
                 self._visited[pid].turns = {key: _Turn(looker) for key, looker in lookers_for(target).items()}
@@ -129,7 +133,9 @@ class Turns:
             modules = python.memory.word(python.modules_address + python.layout["PyDictObject.ma_used"])
             if modules and modules != visited.modules and self.purse.turn_seconds():
                 visited.modules = modules
-                self._journal.write(self._clock(), visited.target.pid, "program", describe(visited.target, True))
+                self._journal.write(
+                    self._clock(), visited.target.pid, "program", describe(visited.target, True)
+                )
 
     def _take(self, visited: _Visited, key: str, turn: _Turn) -> None:
         now, target = self._clock(), visited.target
@@ -140,7 +146,14 @@ class Turns:
         started, self._runaway_at = time.thread_time(), time.process_time() + seconds + _RUNAWAY_SECONDS
         grown_bytes = visited.held_bytes - visited.first_held_bytes
         look = Look(
-            now, turn.looks, visited.held_bytes, grown_bytes, visited.growing, self._thorough, seconds, self._must_stop
+            now,
+            turn.looks,
+            visited.held_bytes,
+            grown_bytes,
+            visited.growing,
+            self._thorough,
+            seconds,
+            self._must_stop,
         )
         target.memory.forget()
         try:

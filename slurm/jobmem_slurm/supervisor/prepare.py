@@ -56,7 +56,9 @@ def make_plan(options: Options, program: str) -> Plan:
         options.oom_signal,
         other_nodes=sum(step.nodes for step in steps_for(environment)) if in_slurm and launches else 0,
         asks_slurm=asks_slurm,
-        oom_score_rise=_oom_score_rise(_INSPECTOR_BYTES if options.inspects else _RECORDER_BYTES) if job else 0,
+        oom_score_rise=_oom_score_rise(_INSPECTOR_BYTES if options.inspects else _RECORDER_BYTES)
+        if job
+        else 0,
         inspects=options.inspects,
     )
 

@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from typing import NoReturn
 
 from jobmem_exporter.base.endings import Exit
+from jobmem_exporter.base.schedulers import is_task_step
 from jobmem_exporter.launch import SUPERVISOR, python_command
 from jobmem_exporter.sources.files import parse_counters, read
 from jobmem_slurm.cluster.other_nodes import OtherNodes
@@ -17,6 +18,7 @@ from jobmem_slurm.common.marks import clock
 from jobmem_slurm.common.messages import say
 from jobmem_slurm.common.plan import Plan, original_environment
 from jobmem_slurm.common.signal_masks import HANDLED
+from jobmem_slurm.inspector.access.yama import hook_variables
 from jobmem_slurm.supervisor import children, final_report
 from jobmem_slurm.supervisor.recorder_link import RecorderLink
 from jobmem_slurm.supervisor.signals import Relay
@@ -89,10 +91,12 @@ def _job_environment(plan: Plan) -> Mapping[str, str]:
     environment = {
         name: value for name, value in given if not name.startswith(_WORDS_PREFIX)
     } | plan.variables()
-    if plan.header.explain:
-        from jobmem_slurm.inspector import environment as explain
-
-        environment |= explain.environment(environment, plan.folder)
+    if (
+        plan.inspects
+        and plan.header.scheduler == "slurm"
+        and not is_task_step(environment.get("SLURM_STEP_ID"))
+    ):
+        environment |= hook_variables(environment)
     return environment
 
 
@@ -102,6 +106,7 @@ def _wait(job: int, relay: Relay, recorder: RecorderLink) -> tuple[int, int | No
         pid, status, usage = os.wait4(-1, os.WNOHANG | os.WUNTRACED | os.WCONTINUED)
         ended = os.WIFEXITED(status) or os.WIFSIGNALED(status)
         if pid == 0:
+            recorder.open_for_inspector()
             relay.wait()
         elif pid == job and ended:
             # The job was a copy of us until its exec, so only a higher peak than ours is its own.

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from jobmem_analysis.model.inspection.contents import Contents, JvmHeap
 from jobmem_analysis.model.inspection.holders import HeapSearch, HolderHistory, LoopHistory
-from jobmem_analysis.model.inspection.stacks import Program, StackSample
+from jobmem_analysis.model.inspection.stacks import Ended, Program, StackSample, Unread
 
 
 @dataclass(frozen=True, eq=False)
@@ -12,6 +12,8 @@ class Inspection:
     programs: tuple[Program, ...] = ()
     stacks: tuple[StackSample, ...] = ()
     """In time order."""
+    endings: tuple[Ended, ...] = ()
+    unread: tuple[Unread, ...] = ()
     holders: tuple[HolderHistory, ...] = ()
     searches: tuple[HeapSearch, ...] = ()
     loops: tuple[LoopHistory, ...] = ()

@@ -35,7 +35,9 @@ def stack_statements(node: NodeDiagnosis) -> list[tuple[str, list[str]]]:
 def call(stack: Stack) -> str:
     """The user's own line first, then the library's functions that it called."""
     frames = stack.frames
-    own = max((place for place, frame in enumerate(frames) if frame.origin == "user"), default=len(frames) - 1)
+    own = max(
+        (place for place, frame in enumerate(frames) if frame.origin == "user"), default=len(frames) - 1
+    )
     called = [frame for frame in frames[own + 1 :] if not frame.file.startswith("<")]
     called = [frame for frame in called if frame.origin == "library"] or called[:1]
     telling = [f for f in called if not f.function.rpartition(".")[2].lstrip("_").startswith(_PLUMBING)]
@@ -46,9 +48,9 @@ def call(stack: Stack) -> str:
 
 
 def unread_lines(diagnosis: Diagnosis) -> list[str]:
-    """Only where there is something to explain, unless the user came to look inside."""
+    """Only where there is something to explain."""
     node = diagnosis.worst
-    if not (node.findings or node.severity or node.track.attached):
+    if not (node.findings or node.severity):
         return []
     explained = any(finding.holders for finding in node.findings) or node.largest or node.mechanism
     return [_unread(each) for each in node.unread if not (each.reason == "headroom" and explained)]

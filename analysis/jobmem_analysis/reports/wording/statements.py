@@ -16,6 +16,7 @@ from jobmem_analysis.reports.wording.holders import holder_lines, largest_lines,
 from jobmem_analysis.reports.wording.memory import memory_lines
 from jobmem_analysis.reports.wording.phases import phase_lines
 from jobmem_analysis.reports.wording.provenance import job_lines
+from jobmem_analysis.reports.wording.stacks import stack_statements, unread_lines
 from jobmem_exporter.base.endings import PHRASES
 from jobmem_exporter.base.units import MIB, duration, size
 
@@ -63,6 +64,7 @@ def _statements(diagnosis: Diagnosis) -> Iterator[tuple[str, list[str]]]:
         yield "Holder", holder_lines(finding)
         yield "Made of", contents_lines(finding)
     yield "Free", retention_lines(node)
+    yield from stack_statements(node)
     yield "Largest", largest_lines(node)
     yield "Progress", progress_lines(node)
     yield "Nodes", _other_nodes(diagnosis)
@@ -74,6 +76,7 @@ def _statements(diagnosis: Diagnosis) -> Iterator[tuple[str, list[str]]]:
     yield "Memory", memory_lines(diagnosis)
     yield "Try", try_lines(node)
     yield "Guide", guide_lines(node)
+    yield "Unread", unread_lines(diagnosis)
     yield "Note", list(dict.fromkeys(note for each in diagnosis.tasks[0].nodes for note in each.notes))
     yield "Job", job_lines(diagnosis)
 

@@ -77,7 +77,9 @@ class Sampler:
                 except OSError:
                     continue
                 size = sizes[pid]
-                self._watched[pid] = _Watched(target, Threads(target.python), status, size, size, size, seconds)
+                self._watched[pid] = _Watched(
+                    target, Threads(target.python), status, size, size, size, seconds
+                )
         if news is not self._news:
             self._news, self.headroom_bytes = news, news.headroom_bytes
             for pid, watched in self._watched.items():
@@ -147,7 +149,9 @@ class Sampler:
         chosen = sorted(due, key=urgency)[-_MOST_READ:]
         if self._pressed and self._watched:  # The kernel kills the largest, whichever process asks for more.
             largest = max(self._watched.values(), key=lambda each: each.resident_bytes)
-            chosen += [largest] if seconds - largest.read_s >= _GROWING_SECONDS and largest not in chosen else []
+            chosen += (
+                [largest] if seconds - largest.read_s >= _GROWING_SECONDS and largest not in chosen else []
+            )
         return chosen
 
     def _read(self, seconds: float, watched: _Watched) -> None:
@@ -155,7 +159,9 @@ class Sampler:
         watched.read_s = seconds
         for place, reading in enumerate(readings):
             grown_bytes = 0 if place else watched.resident_bytes - watched.read_bytes
-            watched.tally.add(seconds, reading, watched.resident_bytes, grown_bytes, watched.rising and not place)
+            watched.tally.add(
+                seconds, reading, watched.resident_bytes, grown_bytes, watched.rising and not place
+            )
         if readings:
             watched.read_bytes = watched.resident_bytes
 

@@ -33,7 +33,9 @@ def summarise(python: Interpreter, frames: list[Frame]) -> tuple[Step, ...]:
     for place, (frame, source) in enumerate(zip(frames, sources, strict=True)):
         looping = in_loop(python, frame)
         if place in kept:
-            steps.append(Step(source.name, frame.line, frame.code.name, source.origin, source.package, looping))
+            steps.append(
+                Step(source.name, frame.line, frame.code.name, source.origin, source.package, looping)
+            )
         elif looping and not steps[-1].in_loop:
             steps[-1] = steps[-1]._replace(in_loop=True)
     return tuple(steps)

@@ -32,7 +32,9 @@ class Tally:
     def full(self) -> bool:
         return len(self.counts) >= _MOST_STACKS
 
-    def add(self, seconds: float, reading: Reading, resident_bytes: int, grown_bytes: int, rising: bool) -> None:
+    def add(
+        self, seconds: float, reading: Reading, resident_bytes: int, grown_bytes: int, rising: bool
+    ) -> None:
         count = self.counts.setdefault((reading.steps, reading.main), Count(round(seconds, 3)))
         count.until_s = round(seconds, 3)
         count.readings += 1

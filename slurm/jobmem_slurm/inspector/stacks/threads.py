@@ -51,7 +51,9 @@ class Threads:
 
     def _is_running(self, thread: Thread) -> bool:
         try:
-            stat = read(f"/proc/{self._pid}/task/{self._outer_id(thread.native_id or self._id_of(thread))}/stat")
+            stat = read(
+                f"/proc/{self._pid}/task/{self._outer_id(thread.native_id or self._id_of(thread))}/stat"
+            )
         except OSError:
             return False
         return stat.rpartition(b") ")[2][0] in WORKING_STATES

@@ -7,6 +7,12 @@ from jobmem_analysis.model.inspection import Inspection
 from jobmem_analysis.readers.recording.inspection.contents import read_contents, read_jvm_heaps
 from jobmem_analysis.readers.recording.inspection.holders import read_holders
 from jobmem_analysis.readers.recording.inspection.lines import Line
+from jobmem_analysis.readers.recording.inspection.stacks import (
+    read_endings,
+    read_programs,
+    read_stacks,
+    read_unread,
+)
 from jobmem_exporter.recording.format import Record, seconds_of
 
 
@@ -14,6 +20,10 @@ def read_inspection(records: Iterable[Record]) -> Inspection:
     lines = _by_key(records)
     heap = read_holders(lines["heap"])
     return Inspection(
+        programs=read_programs(lines["program"]),
+        stacks=read_stacks(lines["stacks"]),
+        endings=read_endings(lines["ended"]),
+        unread=read_unread(lines["unread"]),
         holders=heap.holders,
         searches=heap.searches,
         loops=heap.loops,

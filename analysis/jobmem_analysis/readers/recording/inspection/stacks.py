@@ -58,7 +58,9 @@ def _program(line: Line) -> Program:
 
 def _frame(file: Any, line: Any, function: Any, origin: Any, package: Any, in_loop: Any) -> Frame:
     line = None if line is None else int(number(line))
-    return Frame(text(file), line, text(function), _one_of(Origin, origin), _optional_text(package), bool(in_loop))
+    return Frame(
+        text(file), line, text(function), _one_of(Origin, origin), _optional_text(package), bool(in_loop)
+    )
 
 
 def _sample(pid: int, frames: tuple[Frame, ...], main: Any, *counts: Any) -> StackSample:
@@ -67,7 +69,16 @@ def _sample(pid: int, frames: tuple[Frame, ...], main: Any, *counts: Any) -> Sta
         raise ValueError(counts)
     rising_s = None if counts[6] is None else number(counts[6])
     return StackSample(
-        time_s, until_s, pid, frames, int(readings), int(running), grown_bytes, bool(main), top_bytes, rising_s
+        time_s,
+        until_s,
+        pid,
+        frames,
+        int(readings),
+        int(running),
+        grown_bytes,
+        bool(main),
+        top_bytes,
+        rising_s,
     )
 
 

@@ -15,7 +15,11 @@ def _hand_over(channel=os.environ.get("SLURM_JOBMEM_MARKS")):  # type: (str | No
             listener = line.getsockopt(_socket.SOL_SOCKET, _socket.SO_PEERCRED, 12)
             if int.from_bytes(listener[4:8], sys.byteorder) == os.getuid():  # Anyone could take the name.
                 with open("/proc/self/mem", "rb", 0) as memory:
-                    rights = _socket.SOL_SOCKET, _socket.SCM_RIGHTS, memory.fileno().to_bytes(4, sys.byteorder)
+                    rights = (
+                        _socket.SOL_SOCKET,
+                        _socket.SCM_RIGHTS,
+                        memory.fileno().to_bytes(4, sys.byteorder),
+                    )
                     line.sendmsg([b"."], [rights], _socket.MSG_NOSIGNAL)
         finally:
             line.close()
