@@ -8,7 +8,7 @@ from pathlib import Path
 
 QUICKEST_FIRST = (
     "verdicts twins forecast_alert detector_speed synthetic html_report hpas tcpd long_job kills slowdown"
-    " explain_cost explain_stress slurm_jobs recorder workloads explain scrape exporter_soak sizing scan"
+    " slurm_jobs recorder workloads explain scrape exporter_soak sizing scan"
     " admin_guide"
 )
 PUBLIC_FOLDERS = {"hpas": "traces", "tcpd": "tcpd"}

@@ -12,6 +12,7 @@ from jobmem_analysis.causes.blind_spots import managed_heap, untied_shm, work_el
 from jobmem_analysis.causes.holders.largest import largest
 from jobmem_analysis.causes.holders.progress import progress
 from jobmem_analysis.causes.phases import phases_of
+from jobmem_analysis.causes.stacks import stacks_of, unread_of
 from jobmem_analysis.findings import find
 from jobmem_analysis.model.columns import peak, saw_kill, values
 from jobmem_analysis.model.diagnosis import GRAVEST_FIRST, NodeDiagnosis, TaskDiagnosis
@@ -102,7 +103,9 @@ def _diagnose_node(task: Task, track: Track) -> NodeDiagnosis:
         rule=deciding.rule,
         progress=progress(track, growth),
         largest=largest(track),
+        unread=unread_of(track),
         out_of_memory=(task.ending == "oom-kill" and saw_kill(track)) or killed,
         phases=phases_of(track, held.end_seconds),
     )
+    node = replace(node, stacks=stacks_of(task, track, findings, node.out_of_memory))
     return replace(node, severity=severity(task, node))

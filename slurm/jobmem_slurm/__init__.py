@@ -1,1 +1,1 @@
-"""Wrap a job: the supervisor, its recorder, sbatch, submitit and the in-process probe."""
+"""Wrap a job: the supervisor, its recorder and inspector, sbatch and submitit."""

@@ -22,6 +22,8 @@ _FRESH_SECONDS = 0.5
 _KILL_SLACK_SECONDS = 2.5
 # A reading this close to a process's highest counts as being at its peak.
 _NEAR_PEAK_SHARE = 0.95
+# Every job that is killed comes near its limit, so looks that stop after this share of it need no word.
+_LATE_SHARE = 0.6
 
 
 def stacks_of(
@@ -45,10 +47,12 @@ def unread_of(track: Track) -> tuple[Unread, ...]:
     if track.inspection is None:
         return ()
     last_read_s = {sample.pid: sample.until_s for sample in track.inspection.stacks}
+    end_s = float(np.max(values(track.job, "time_s"), initial=0.0))
     lasting = [
         each
         for each in track.inspection.unread
-        if each.reason in ("headroom", "failed") or last_read_s.get(each.pid, -1.0) < each.time_s
+        if (each.reason in ("headroom", "failed") or last_read_s.get(each.pid, -1.0) < each.time_s)
+        and (each.reason != "headroom" or each.time_s < _LATE_SHARE * end_s)
     ]
     return tuple({(each.reason, each.detail): each for each in reversed(lasting)}.values())
 

@@ -30,6 +30,7 @@ from jobmem_exporter.sources.rereading import Rereader
 _NOTABLE_SHMEM_BYTES = MIB
 # It reads limits again when the job's size has moved by about this much, or after this long.
 _LIMIT_STEP_BYTES, _LIMIT_SECONDS = 16 * MIB, 60
+_INSPECTOR_NAME = f"{HELPER_NAME_PREFIX}inspector"[:15]  # The kernel keeps no more of a name.
 
 
 class Budgets(NamedTuple):
@@ -84,6 +85,7 @@ class Sampler:
         self._brief, self._rereader = brief, Rereader(root, brief)
         self._inherited_bytes: dict[ProcessIdentity, int] = {}
         self._limit: tuple[object, int | None] = None, None
+        self._inspector_bytes = 0
         self._known: dict[int, _Known] = {}
         self._identities: dict[int, ProcessIdentity] = {}
         self._top_cpu_seconds: dict[tuple[int, int], float] = {}
@@ -152,6 +154,7 @@ class Sampler:
                 0,
             )
         added_bytes, given_back_bytes = overhead + locked_bytes, sum(given_back.values())
+        given_back_bytes += self._inspector_bytes if memory else 0
         totals = Memory(
             max(0, totals.anon_bytes + huge_bytes - given_back_bytes),
             totals.shmem_bytes,
@@ -230,6 +233,10 @@ class Sampler:
         before = self._known
         self._known = {process.pid: self._recognise(process) for process in found}
         processes = [process for process in found if not self._known[process.pid].ours]
+        # Unlike our other processes it grows as it works, which in a cgroup's total would read as the job's.
+        self._inspector_bytes = sum(
+            p.sizes.anon_bytes for p in found if self._known[p.pid].ours and p.stat.name == _INSPECTOR_NAME
+        )
         if self._known != before:
             same = {pid: i.role for pid, i in self._identities.items() if self._known.get(pid) == before[pid]}
             relatives = {

@@ -21,7 +21,7 @@ from jobmem_slurm.inspector.turns import Turns
 
 # Beyond this an allocation of ours fails, and the lookers start afresh.
 _MOST_BYTES, _MOST_THOROUGH_BYTES = 64 * MIB, 192 * MIB
-# With less headroom than the first, only stacks are read. With less than the second, the lookers' memory goes.
+# With less headroom than the first, only stacks are read. Below the second, the lookers' memory goes.
 _LOOKING_HEADROOM_BYTES, _KEEPING_HEADROOM_BYTES = 40 * MIB, 16 * MIB
 _MOST_OPENED = 8
 

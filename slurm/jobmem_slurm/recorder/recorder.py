@@ -19,6 +19,7 @@ from jobmem_slurm.cluster.peers import Peers
 from jobmem_slurm.common.handover import Summary
 from jobmem_slurm.common.marks import MarkListener, clock
 from jobmem_slurm.common.plan import LOCAL_SUBMITIT, Plan
+from jobmem_slurm.inspector.link import InspectorLink
 from jobmem_slurm.recorder.alarms import Alarms
 from jobmem_slurm.recorder.command_scope import Command
 from jobmem_slurm.recorder.gpu_attribution import GpuAttribution
@@ -39,7 +40,7 @@ _NO_CGROUP = (
 
 
 class Recorder:
-    def __init__(self, plan: Plan, peers: Peers) -> None:
+    def __init__(self, plan: Plan, peers: Peers, opener: int | None = None) -> None:
         self._plan, self._peers, self._journal = plan, peers, Journal(plan)
         self._marks = MarkListener(plan.mark_channel, plan.origin)
         cgroup = cgroup_of(os.getpid())
@@ -54,11 +55,7 @@ class Recorder:
         self._last: tuple[Sample, list[GpuSample] | None, ShmSample] | None = None
         self._fullest: JobSample | None = None
         self._told_of_steps = False
-        self._trigger = None
-        if plan.header.explain:
-            from jobmem_slurm.inspector.schedule import Trigger
-
-            self._trigger = Trigger(plan.stem)
+        self._inspector = InspectorLink(plan, opener) if plan.inspects else None
         if plan.other_nodes and plan.header.supervisor_pid:
             self._journal.write(other_nodes_line(plan.other_nodes))
         if plan.header.scope == "job" and not job:
@@ -73,6 +70,8 @@ class Recorder:
             if self._pause(until=seconds + (min(interval, 1.0) if interval else reading_seconds(seconds))):
                 break
         message = os.read(0, 4096)
+        if self._inspector:
+            self._inspector.finish()
         self._keep_marks()
         summary = self._finish(Exit(*json.loads(message)) if message else None)
         self._gpus.close()
@@ -90,9 +89,12 @@ class Recorder:
             if self._fullest is None or sample.job.held_bytes >= self._fullest.held_bytes:
                 self._fullest = sample.job  # The limit that binds may be a step's, and end with it.
             self._journal.add(seconds, sample, gpus, shm)
-            self._alarms.observe(seconds, sample, self._scope.fill())
-            if self._trigger:
-                self._trigger.observe(seconds, sample, gpus or ())
+            fill = self._scope.fill()
+            self._alarms.observe(seconds, sample, fill)
+            if self._inspector:
+                self._inspector.tell(seconds, sample, gpus or (), fill)
+                if self._inspector.problem:
+                    self._journal.note(seconds, self._inspector.problem)
         else:
             self._keep_kills(seconds, sample.job.oom_kills)
         if isinstance(self._scope, Command) and self._scope.follows_steps and not self._told_of_steps:
@@ -194,7 +196,7 @@ def main(arguments: list[str]) -> int:
     try:
         peers = Peers(plan)
         plan = plan._replace(header=peers.header)
-        summary = Recorder(plan, peers).run()
+        summary = Recorder(plan, peers, int(arguments[2]) if arguments[2:] else None).run()
     except Exception as error:
         # The supervisor gives the one warning; the cause goes with the recording.
         with suppress(Exception):

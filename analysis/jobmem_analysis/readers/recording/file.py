@@ -106,7 +106,7 @@ class _Tables:
 def read_recording(path: str) -> Recording:
     tables = _Tables()
     for record in _records(path, tables):
-        if FORMAT_KEY in record and record[FORMAT_KEY] != FORMAT_VERSION:
+        if FORMAT_KEY in record and record[FORMAT_KEY] not in range(1, FORMAT_VERSION + 1):
             raise InputError(
                 f"{path} has format {record[FORMAT_KEY]!r}, which is newer than this jobmem. Upgrade it."
             )

@@ -1,5 +1,7 @@
 """What the job was doing at the moments that matter, and what could not be read."""
 
+import re
+
 from jobmem_analysis.model.diagnosis import Diagnosis, NodeDiagnosis
 from jobmem_analysis.model.inspection.stacks import Frame, Stack, Unread
 from jobmem_exporter.base.units import duration
@@ -54,6 +56,21 @@ def unread_lines(diagnosis: Diagnosis) -> list[str]:
         return []
     explained = any(finding.holders for finding in node.findings) or node.largest or node.mechanism
     return [_unread(each) for each in node.unread if not (each.reason == "headroom" and explained)]
+
+
+def inspection_offer(diagnosis: Diagnosis) -> str | None:
+    """For a leak that nothing looked into."""
+    task, node = diagnosis.tasks[0].task, diagnosis.worst
+    if node.track.inspection is not None or not any(finding.is_host_leak for finding in node.findings):
+        return None
+    if task.ending == "running" and task.label and re.fullmatch(r"\d+(_\d+)?", task.label):
+        return (
+            f"as its owner, `jobmem attach {task.label}` names the object and the line, and leaves it running"
+        )
+    if task.ending == "running":
+        return "`jobmem attach PID` names the object and the line, and leaves the job running"
+    without = ", without --no-explain," if diagnosis.run.source == "recording" else ""
+    return f"`jobmem run` or `jobmem sbatch`{without} names the object and the line"
 
 
 def _place(frame: Frame) -> str:

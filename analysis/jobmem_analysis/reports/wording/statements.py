@@ -16,7 +16,7 @@ from jobmem_analysis.reports.wording.holders import holder_lines, largest_lines,
 from jobmem_analysis.reports.wording.memory import memory_lines
 from jobmem_analysis.reports.wording.phases import phase_lines
 from jobmem_analysis.reports.wording.provenance import job_lines
-from jobmem_analysis.reports.wording.stacks import stack_statements, unread_lines
+from jobmem_analysis.reports.wording.stacks import inspection_offer, stack_statements, unread_lines
 from jobmem_exporter.base.endings import PHRASES
 from jobmem_exporter.base.units import MIB, duration, size
 
@@ -42,13 +42,7 @@ def statements(diagnosis: Diagnosis) -> list[Statement]:
 
 
 def explain_offer(diagnosis: Diagnosis) -> Statement | None:
-    node = diagnosis.worst
-    if node.track.inspection is not None or not any(f.is_host_leak for f in node.findings):
-        return None
-    return Statement(
-        "Next",
-        ("for a Python job, `jobmem run --explain` (or `sbatch --explain`) names the object and the line",),
-    )
+    return Statement("Next", (offer,)) if (offer := inspection_offer(diagnosis)) else None
 
 
 def _statements(diagnosis: Diagnosis) -> Iterator[tuple[str, list[str]]]:

@@ -96,7 +96,7 @@ class Descriptors:
 
 
 def _is_live(descriptor: int) -> bool:
-    """Nothing is mapped at address 0, so reading it fails until the program is gone, and then finds an end."""
+    """Nothing is mapped at 0, so reading there fails until the program is gone, and then finds an end."""
     try:
         return bool(os.pread(descriptor, 1, 0))
     except OSError:

@@ -99,7 +99,7 @@ class Sampler:
         self._saved = min(self._saved + elapsed * share - cost, _SAVED_SECONDS + _RESERVE_SECONDS)
         pause = _GROWING_SECONDS if growing or self._rate > _FAST_BYTES_PER_SECOND else _CALM_SECONDS
         pause = max(_FASTEST_SECONDS, min(pause, seconds_left / _READINGS_TO_THE_LIMIT))
-        # What is left of the reserve shrinks with the headroom, so a job that hovers near its limit keeps some.
+        # The reserve opens as the limit nears, so a job that only hovers near it keeps some.
         if self._saved < _RESERVE_SECONDS * min(1.0, seconds_left / _PRESSED_SECONDS / 2):
             pause = max(pause, min(cost / share, _CALM_SECONDS * max(1.0, len(self._watched) / 16)))
         return pause * random.uniform(0.75, 1.25)  # A steady beat could fall in step with the job's.
