@@ -1,0 +1,1 @@
+"""A running job as it is now, for `jobmem watch`."""
