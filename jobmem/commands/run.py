@@ -56,4 +56,4 @@ def command(
     Example:  jobmem run -- python train.py --epochs 3
     """
     options = Options.checked("command", run_id, explain, interval, signal_before_oom)
-    become_supervisor(make_plan(options, command[0]), list(command))
+    become_supervisor(make_plan(options, command), list(command))

@@ -81,7 +81,7 @@ class Follower:
         return running or ([] if self._slurm_state() == "PENDING" else None)
 
     def _recorded(self, paths: list[str]) -> list[Diagnosis]:
-        """One for each task. One that has ended is not opened again, nor one read whose files are as they were."""
+        """One for each running task, which is read again only when its files have grown."""
         launches: dict[str, list[str]] = {}
         live = set()
         for path in paths:

@@ -19,7 +19,7 @@ def main(arguments: list[str]) -> int:
     job_id = os.environ.get("SLURM_JOB_ID", "")
     try:
         if options.scope == "command" or os.environ.get(RECORDED_JOB_VARIABLE) != job_id:
-            become_supervisor(make_plan(options, command[0]), command)
+            become_supervisor(make_plan(options, command), command)
     except Exception as error:
         say(f"cannot start on this node ({error!r}), so the job runs unrecorded.")
     # The variable keeps a script that attaches itself from coming back here for ever.

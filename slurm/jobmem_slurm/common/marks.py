@@ -1,18 +1,22 @@
-"""Labels a moment from inside a job, by a datagram to its recorder: no file, and no waiting."""
+"""Labels a moment from inside a job, by appending a line to the file that $JOBMEM_MARKS names.
+
+Any language can do that. The file is in /dev/shm, so a write waits neither for a disk nor for the recorder.
+"""
 
 import os
-import socket
-import struct
 import time
 from contextlib import suppress
 
 CHANNEL_VARIABLE = "JOBMEM_MARKS"
 # Slurm passes its own prefix on to every task, whatever `--export` says.
 CHANNEL_VARIABLES = (CHANNEL_VARIABLE, f"SLURM_{CHANNEL_VARIABLE}")
+FOLDER, PREFIX = "/dev/shm", "jobmem-marks-"
 LONGEST_MARK = 200
-# A job that marks every step may not fill its recording: after the first so many, one a minute is kept.
-_FIRST_MARKS, _SECONDS_PER_MARK = 2000, 60.0
-_CREDENTIALS = struct.Struct("iII")
+# Opens a line that gives its own time, on `clock`. Other lines take the time of the file's last write.
+TIMED = "\x1e"
+# The file counts against the job's limit, so it is not to grow for ever if nobody reads it.
+FULL_BYTES = 1 << 20
+SAFELY = os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
 
 
 def clock() -> float:
@@ -23,35 +27,23 @@ def clock() -> float:
 def mark(text: object) -> None:
     """Label this moment in the job's report, as in `mark("epoch 3")`. Outside a job it does nothing."""
     channel = os.environ.get(CHANNEL_VARIABLES[0]) or os.environ.get(CHANNEL_VARIABLES[1])
-    if channel:
-        message = f"{clock()} {str(text)[:LONGEST_MARK]}".encode(errors="replace")
-        with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sender:
-            sender.sendto(message, socket.MSG_DONTWAIT, f"\0{channel}")
+    if channel and os.path.isabs(channel):
+        line = f"{TIMED}{clock():.3f} {' '.join(str(text)[:LONGEST_MARK].splitlines())}\n"
+        with suppress(OSError), open(channel, "ab", buffering=0, opener=_private) as file:
+            if file.tell() < FULL_BYTES:
+                file.write(line.encode(errors="replace"))
 
 
-class MarkListener:
-    def __init__(self, channel: str, origin: float) -> None:
-        self._origin, self._kept = origin, 0
-        self.socket = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK)
-        self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
-        with suppress(OSError):  # Marks are not worth the recording.
-            self.socket.bind(f"\0{channel}")
+def new_channel() -> str:
+    """Made before its name shows on any command line, so that no other user can put a pipe in its place."""
+    return reserve(f"{FOLDER}/{PREFIX}{os.urandom(6).hex()}")
 
-    def receive(self, most: int = 64) -> list[tuple[float, str]]:
-        """The waiting marks, with their times. Any user of the node could send one; only ours count."""
-        marks = []
-        for _ in range(most):
-            try:
-                message, ancillary, _, _ = self.socket.recvmsg(1024, socket.CMSG_SPACE(_CREDENTIALS.size))
-            except BlockingIOError:
-                break
-            now = clock() - self._origin
-            ours = any(_CREDENTIALS.unpack(data)[1] == os.getuid() for _, _, data in ancillary)
-            if ours and self._kept < _FIRST_MARKS + now / _SECONDS_PER_MARK:
-                sent, _, text = message.decode(errors="replace").partition(" ")
-                with suppress(ValueError):
-                    marks.append(
-                        (round(max(0.0, min(now, float(sent) - self._origin)), 3), text[:LONGEST_MARK])
-                    )
-                    self._kept += 1
-        return marks
+
+def reserve(channel: str) -> str:
+    with suppress(OSError):  # Marks are not worth the recording.
+        os.close(_private(channel, os.O_WRONLY | os.O_CREAT | os.O_EXCL))
+    return channel
+
+
+def _private(path: str, flags: int) -> int:
+    return os.open(path, flags | SAFELY, 0o600)

@@ -17,7 +17,7 @@ from jobmem_exporter.sources.proc import read_process
 from jobmem_slurm.cluster.gpus import visible_here
 from jobmem_slurm.cluster.peers import Peers
 from jobmem_slurm.common.handover import Summary
-from jobmem_slurm.common.marks import MarkListener, clock
+from jobmem_slurm.common.marks import clock
 from jobmem_slurm.common.plan import LOCAL_SUBMITIT, Plan
 from jobmem_slurm.inspector.link import InspectorLink
 from jobmem_slurm.recorder.alarms import Alarms
@@ -25,10 +25,9 @@ from jobmem_slurm.recorder.command_scope import Command
 from jobmem_slurm.recorder.gpu_attribution import GpuAttribution
 from jobmem_slurm.recorder.job_scope import WholeJob
 from jobmem_slurm.recorder.journal import Journal
+from jobmem_slurm.recorder.mark_reader import MarkReader
 from jobmem_slurm.recorder.tmpfs_watch import CLOSE_WATCH_SECONDS, TmpfsWatch
 
-# A job that marks without pause wakes us this often between two readings, and no more.
-_MOST_WAKES = 8
 _HELPERS_SECONDS = 2.0
 # How submitit exits after a checkpoint.
 _LOCAL_REQUEUE_CODE, _SLURM_REQUEUE_CODE = 144, 255
@@ -42,7 +41,7 @@ _NO_CGROUP = (
 class Recorder:
     def __init__(self, plan: Plan, peers: Peers, opener: int | None = None) -> None:
         self._plan, self._peers, self._journal = plan, peers, Journal(plan)
-        self._marks = MarkListener(plan.mark_channel, plan.origin)
+        self._marks = MarkReader(plan.mark_channel, plan.origin)
         cgroup = cgroup_of(os.getpid())
         job = job_cgroup(cgroup) if plan.header.scope == "job" else None
         self._scope = WholeJob(plan, job) if job else Command(plan, cgroup)
@@ -72,7 +71,7 @@ class Recorder:
         message = os.read(0, 4096)
         if self._inspector:
             self._inspector.finish()
-        self._keep_marks()
+        self._keep_marks(self._marks.close())
         summary = self._finish(Exit(*json.loads(message)) if message else None)
         self._gpus.close()
         return summary
@@ -84,6 +83,7 @@ class Recorder:
         sample, gpus = self._scope.sample(), self._gpus.poll()
         gpus = self._attribution.filter(sample, gpus)
         shm = self._tmpfs.read(seconds, sample)
+        self._keep_marks(self._marks.receive([identity.pid for identity, _ in sample.processes]))
         if sample.processes:  # Otherwise the job has just ended, and that is no recovery.
             self._last = sample, gpus, shm
             if self._fullest is None or sample.job.held_bytes >= self._fullest.held_bytes:
@@ -112,22 +112,16 @@ class Recorder:
 
     def _pause(self, until: float) -> bool:
         """Whether the job has ended."""
-        wakes = 0
         while True:
             left = max(0.0, until - self._seconds())
             watching_closely = self._tmpfs.filling and left > CLOSE_WATCH_SECONDS
-            watched = [0, self._marks.socket.fileno()] if wakes < _MOST_WAKES else [0]
-            ready = select.select(watched, [], [], CLOSE_WATCH_SECONDS if watching_closely else left)[0]
-            if 0 in ready or not (ready or watching_closely):
-                return 0 in ready
-            if ready:
-                wakes += 1
-                self._keep_marks()
-            if watching_closely:
-                self._tmpfs.check_if_full(self._seconds())
+            ended = select.select([0], [], [], CLOSE_WATCH_SECONDS if watching_closely else left)[0]
+            if ended or not watching_closely:
+                return bool(ended)
+            self._tmpfs.check_if_full(self._seconds())
 
-    def _keep_marks(self) -> None:
-        for seconds, text in self._marks.receive():
+    def _keep_marks(self, marks: list[tuple[float, str]]) -> None:
+        for seconds, text in marks:
             self._journal.write(mark_line(seconds, text))
 
     def _finish(self, exit: Exit | None) -> Summary | None:

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from jobmem_exporter.base.launchers import ACROSS_NODES
 from jobmem_exporter.base.schedulers import JobIdentity, is_task_step, match_environment, whole_number
@@ -13,19 +13,22 @@ from jobmem_exporter.sources.cgroup import cgroup_of, job_cgroup
 from jobmem_slurm.cluster.other_nodes import steps_for
 from jobmem_slurm.cluster.ranks import Place, place_of
 from jobmem_slurm.cluster.squeue import ask_state
-from jobmem_slurm.common.marks import clock
+from jobmem_slurm.common.marks import clock, new_channel
 from jobmem_slurm.common.options import Options
 from jobmem_slurm.common.plan import LOCAL_SUBMITIT, Plan, node_name
+from jobmem_slurm.common.script_name import script_name
 
 # The largest of our processes: the recorder, or the inspector.
 _RECORDER_BYTES, _INSPECTOR_BYTES = 12 * MIB, 40 * MIB
 # Slurm gives a job with no time limit an end that is a year away.
 _NO_LIMIT_SECONDS = 360 * 86400
+# What Slurm calls a job that nobody named. The script says more.
+_DEFAULT_JOB_NAMES = ("bash", "sh", "zsh", "interactive", "wrap", "jobmem")
 
 
-def make_plan(options: Options, program: str) -> Plan:
+def make_plan(options: Options, command: Sequence[str]) -> Plan:
     """For this very process, which goes on to become the supervisor."""
-    environment, name = os.environ, os.path.basename(program)
+    environment, name = os.environ, os.path.basename(command[0])
     job = _local_submitit_job(environment) or match_environment(environment)
     place = place_of(job, environment) if options.scope == "command" else None
     in_slurm = job is not None and job.scheduler == "slurm"
@@ -37,21 +40,22 @@ def make_plan(options: Options, program: str) -> Plan:
         node=node_name(),
         started_at=time.time(),
         scope=options.scope,
-        name=name,
+        name=script_name(command),
         rank=place.rank if place else None,
         deadline_at=deadline_at,
         supervisor_pid=os.getpid(),
         explain=options.explain,
     )
     if job:
-        header = header._replace(**job._replace(name=job.name or name)._asdict())
+        named = job.name and (options.scope == "job" or job.name not in _DEFAULT_JOB_NAMES)
+        header = header._replace(**job._replace(name=job.name if named else header.name)._asdict())
     in_task = is_task_step(environment.get("SLURM_STEP_ID"))
     launches = options.scope == "job" or (name in ACROSS_NODES and not in_task)
     return Plan(
         header,
         store.new_stem(store.run_folder(header.run_id, options.runs), header),
         clock(),
-        f"jobmem/{os.urandom(6).hex()}",
+        new_channel(),
         options.interval_seconds,
         options.oom_signal,
         other_nodes=sum(step.nodes for step in steps_for(environment)) if in_slurm and launches else 0,

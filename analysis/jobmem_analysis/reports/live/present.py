@@ -7,11 +7,12 @@ import pandas as pd
 
 from jobmem_analysis.model.columns import last, process_series, values
 from jobmem_analysis.model.diagnosis import HOST_MEMORY, NodeDiagnosis, TaskDiagnosis
+from jobmem_analysis.model.inspection.stacks import Stack
 from jobmem_analysis.model.phases import visit_at
-from jobmem_analysis.reports.wording.frames import current_line
 from jobmem_analysis.reports.wording.growth import rate_text
 from jobmem_analysis.reports.wording.headline import opening
 from jobmem_analysis.reports.wording.phases import named
+from jobmem_analysis.reports.wording.stacks import call
 from jobmem_exporter.base.text import printable
 from jobmem_exporter.base.units import duration, size
 
@@ -115,6 +116,6 @@ def _processes(node: NodeDiagnosis) -> tuple[Process, ...]:
         pid = None if pd.isna(row["pid"]) else int(row["pid"])
         rank = None if pd.isna(row["rank"]) else f"rank {row['rank']:.0f}"
         who = ", ".join(part for part in (row["name"], row["role"], rank) if isinstance(part, str))
-        line = current_line(stacks[pid].frames) if pid in stacks else ""
+        line = call(Stack("growth", pid, stacks[pid].frames)) if pid in stacks and stacks[pid].frames else ""
         processes.append(Process(pid, who, held, rates.get(pid), line))
     return tuple(sorted(processes, key=lambda each: (-(each.rate_per_second or 0), -each.held_bytes)))

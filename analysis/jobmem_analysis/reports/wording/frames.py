@@ -25,11 +25,6 @@ def stack_title(stack: Stack) -> str:
     return f"{_MOMENTS[stack.moment]} (PID {stack.pid}{age})"
 
 
-def current_line(frames: tuple[Frame, ...]) -> str:
-    frame = next((frame for frame in reversed(frames) if frame.origin == "user"), frames[-1])
-    return f"{_place(frame)} {frame.function}"
-
-
 def frame_rows(stack: Stack) -> list[FrameRow]:
     """Outermost first. Of each passage through libraries, only the way in and the way out."""
     rows = list(_rows(stack.frames))
