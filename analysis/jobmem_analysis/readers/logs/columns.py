@@ -183,9 +183,7 @@ def measured_columns(table: Table, options: Options, taken: list[str]) -> tuple[
     few = len(in_use) <= _MOST_SERIES
     sizes = [name for name in in_use if _MEMORY & set(words(name)) or (few and has_sizes(table, name))]
     gpu = _best([name for name in sizes if _is_gpu(table, name)])
-    host = _best(
-        [name for name in sizes if not _is_gpu(table, name) and words(name)[:2] != ["memory", "total"]]
-    )
+    host = _best([name for name in sizes if not _is_gpu(table, name) and not _is_capacity(name)])
     if "anon_bytes" in own and set(host) <= set(own.values()):
         return {"anon_bytes": own["anon_bytes"]} | own, []
     if not sizes and (len(in_use) == 1 or options.unit) and not any("cpu" in words(name) for name in in_use):
@@ -208,6 +206,10 @@ def measured_columns(table: Table, options: Options, taken: list[str]) -> tuple[
     return main | ({"gpu_bytes": gpu[0]} if len(gpu) == 1 or several is gpu else {}) | counts, several
 
 
+def _is_capacity(name: str) -> bool:
+    return words(name)[:2] in (["memory", "total"], ["mem", "total"])
+
+
 def _alike(names: list[str]) -> bool:
     """Whether they name the same measure of several things, or only the things."""
     measures = {tuple(words(name.rpartition(" - ")[2])) for name in names}
@@ -226,6 +228,6 @@ def _best(names: list[str]) -> list[str]:
         names = [name for name in names if "process" in words(name)] or names
     # Proportional set size adds up across processes, and /proc's other sizes are not all in memory.
     if all({"rss", "pss", "uss", "vm"} & set(words(name)) for name in names):
-        for best in ("pss", "rss"):
+        for best in ("pss", "rss", "vm"):
             names = [name for name in names if best in words(name)] or names
     return names

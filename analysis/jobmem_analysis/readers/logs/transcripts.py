@@ -25,7 +25,8 @@ _PROCESS_HEADER = re.compile(
 )
 _TOP_ROW = re.compile(r" *\d+ \S+ +\S+ +-?\d+ +\S+ +\S+ +\S+ [RSDITZ] ")
 _TOP_COLUMNS = ["PID", "USER", "PR", "NI", "VIRT", "RES", "SHR", "S", "%CPU", "%MEM", "TIME+", "COMMAND"]
-_TOP_MEMORY = re.compile(r"([KMGT]iB) Mem ?:.*?([\d.,]+)[ +]used")
+_TOP_MEMORY = re.compile(r"(?:([KMGT]iB) )?Mem ?:.*?([\d.,]+)([kK]?)[ +]used")
+_GPU = re.compile(r"\|.*\| +(\d+MiB) / +\d+MiB \|")
 _FREE = re.compile(rf"Mem: +{_SIZE} +{_SIZE} +\d")
 _DOCKER = re.compile(r"(?:\S+ +)??(\S+) +(?:[\d.]+% +)?([\d.]+ ?[KMGT]iB) / ([\d.]+ ?[KMGT]iB)")
 _MESSAGE = re.compile(
@@ -35,7 +36,7 @@ _MESSAGE = re.compile(
 )
 _NUMBERS = re.compile(r"(\d[\d.]*( ?[a-zA-Z%]+)?([,;\s]+|$))+")
 _TOOL = re.compile(
-    rf"{_PROCESS_HEADER.pattern}|kbmemused|MEM USAGE|^{_TOP_ROW.pattern}|Mem ?: .*used|buff/cache"
+    rf"{_PROCESS_HEADER.pattern}|kbmemused|MEM USAGE|^{_TOP_ROW.pattern}|Mem ?: .*used|buff/cache|NVIDIA-SMI"
 )
 _WHOLE_MACHINE = (
     "The log covers the whole machine, whichever job used it. Use `jobmem run` to measure one job."
@@ -51,10 +52,11 @@ def read(text: str, options: Options) -> Table | None:
         raise InputError(
             "This is vmstat's output, which tells what is free, not what a job holds. Use pidstat -r."
         )
-    if not any(_TOOL.search(line) or _FREE.match(line) for line in head):
-        support = best_header(head_of(text))[0]
-        if support and support >= len(_Transcript(head, options, bare=False).rows):
-            return None
+    support, _, _, separator = best_header(head_of(text))
+    if any(_TOOL.search(line) or _FREE.match(line) for line in head):
+        support *= separator in ",;	" and support > len(head) / 2
+    if support and support >= len(_Transcript(head, options, bare=False).rows):
+        return None
     lines = [line[:1000] for line in text.split("\n")]
     cut = is_cut(lines[-1].split(), lines[-2].split() if len(lines) > 1 else [])
     transcript = _Transcript(lines[: len(lines) - cut], options, bare=True)
@@ -65,6 +67,7 @@ class _Transcript:
     def __init__(self, lines: list[str], options: Options, bare: bool) -> None:
         self.rows: dict[int, dict[str, object]] = {}
         self._options, self._bare, self._header = options, bare, _TOP_COLUMNS
+        self._gpus = 0
         stamp, sample, members = None, 0, dict[object, dict[str, object]]()
         # One such number after another is a size in bytes.
         counts_bytes = re.search(rf"^{_UNIX}\n{_UNIX}$", "\n".join(lines), re.MULTILINE)
@@ -91,9 +94,14 @@ class _Transcript:
                 name, size = cells[self._header[-1]].rpartition("/")[2], cells.get("RES") or cells["RSS"]
                 return {"pid": cells["PID"], "name": name, "rss (KiB)": size} if line[:3] != "Ave" else {}
         if found := _TOP_MEMORY.match(line):
-            return {"machine memory": f"{found[2]} {found[1]}"}
+            return {"machine memory": f"{found[2]} {found[1] or found[3]}"}
         if found := _FREE.match(line):
             return {"machine memory": found[3] + (found[4] or self._unit_of_free(found[1], found[2]))}
+        if found := _GPU.match(line):
+            self._gpus += 1
+            return {f"gpu {self._gpus - 1} memory": found[1]}
+        if "NVIDIA-SMI" in line:
+            self._gpus = 0
         if " / " in line and (found := _DOCKER.match(line)):
             return {"container": found[1], "memory": found[2], "limit": found[3]}
         if (
@@ -105,7 +113,7 @@ class _Transcript:
                 f"column {at}": cell
                 for at, cell in enumerate(re.split(r"[,;\s]+(?=\d)", line.strip()), 1 + stamped)
             }
-        found_all = () if re.match(r"\w* ?Swap:|top - ", line) else _MESSAGE.findall(line)
+        found_all = () if re.match(r"\w* ?Swap:|top - |\|", line) else _MESSAGE.findall(line)
         return {name: number + unit for name, number, unit in found_all}
 
     def _unit_of_free(self, total: str, stated: str | None) -> str:
@@ -122,6 +130,11 @@ class _Transcript:
         cells = pd.DataFrame(list(self.rows.values()), list(self.rows), dtype=object)
         if "pid" in cells:  # top also prints the machine's.
             cells = cells.loc[cells["pid"].notna(), ["time", "sample", "pid", "name", "rss (KiB)"]]
+        if {"MemTotal", "MemAvailable"} <= set(cells.columns):
+            total, left = (
+                pd.to_numeric(cells[n].str.rstrip("kB"), "coerce") for n in ("MemTotal", "MemAvailable")
+            )
+            cells = cells[["time", "sample"]].assign(**{"machine memory (KiB)": total - left})
         cells = cells.drop(columns="sample" if cells["time"].notna().mean() > 0.5 else "time")
         notes = (_WHOLE_MACHINE,) * any(name.startswith("machine") for name in cells.columns)
         return Table(cells, "|", notes, binary_units=True)

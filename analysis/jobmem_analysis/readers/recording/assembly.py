@@ -76,7 +76,7 @@ def _tracks(recordings: list[Recording]) -> tuple[Track, ...]:
 
 def _lost_nodes(recordings: list[Recording]) -> Iterator[str]:
     if any(map(_stopped_at_the_limit, recordings)):
-        yield "The recording stops as memory reaches the limit, so the kill is taken to have ended jobmem too."
+        yield "The recording stops as memory reaches the limit, so a kill is taken to have ended jobmem too."
     script = max(recordings, key=lambda each: each.other_nodes)
     if (missing := script.other_nodes + 1 - len(recordings)) > 0:
         yield (

@@ -59,6 +59,8 @@ def repeated(form):
         "Sat 14 Mar 2026 09:00:{s:02} AM UTC: {n} MiB",
         "\x1b[32m09:00:{s:02}\x1b[0m memory:\xa0\x1b[1m{n} MiB\x1b[0m",
         "17734788{s:02} {n}M",
+        "09:00:{s:02}\nMem:  16330792k total, {kib}k used,  9k free,  9k buffers",
+        "09:00:{s:02}\nVmPeak: 9 kB\nVmRSS: {kib} kB\nRssAnon: 9 kB\nRssFile: 9 kB",
         "2026-03-14 09:00:{s:02},{n} MiB",
         "2026-03-14_09:00:{s:02} {{'loss': 0.5, 'memory_mb': {n}}}",
         "09:00:{s:02} AM  UID  PID  minflt/s  majflt/s  VSZ  RSS  %MEM  Command\n"
@@ -90,6 +92,26 @@ def test_each_container_is_a_task(tmp_path, form):
     web, db = read(tmp_path, repeated(form), interval="1m").tasks
     assert (web.name, web.seconds, web.tracks[0].job["held_bytes"].iloc[-1]) == ("web", 240, 504 * MIB)
     assert (db.name, set(db.tracks[0].job["held_bytes"])) == ("db", {1.5 * GIB})
+
+
+def test_meminfo_gives_what_is_not_available(tmp_path):
+    text = repeated("MemTotal: 1024000 kB\nMemFree: 9 kB\nMemAvailable: {kib} kB")
+    assert list(read(tmp_path, text, interval="1").job["held_bytes"] / MIB) == [500, 499, 498, 497, 496]
+
+
+def test_the_screens_of_nvidia_smi(tmp_path):
+    screen = (
+        "Sat Mar 14 09:00:{s:02} 2026\n| NVIDIA-SMI 550.54   Driver Version: 550.54 |\n"
+        "| N/A 34C P0 52W / 400W |  {n}MiB / 40960MiB |  0%  Default |\n"
+        "| N/A 34C P0 52W / 400W |   100MiB / 40960MiB |  0%  Default |\n"
+        "|    0   N/A  N/A   77   C   python     480MiB |"
+    )
+    assert list(read(tmp_path, repeated(screen)).job["gpu_bytes"] / MIB) == [600, 601, 602, 603, 604]
+
+
+def test_a_table_that_borrows_a_tools_heading_is_a_table(tmp_path):
+    text = "time,MEM USAGE (MiB),buff/cache\n" + repeated("17734788{s:02},{n},9")
+    assert read(tmp_path, text).job["held_bytes"][0] == 500 * MIB
 
 
 def test_bare_numbers_as_large_as_times_are_bytes(tmp_path):
