@@ -1,11 +1,12 @@
 """A HotSpot JVM's heap after each collection, from the counters that it publishes for `jstat`."""
 
+import math
 import os
 import re
 import struct
 from collections.abc import Iterator
 
-from jobmem_exporter.base.units import MIB
+from jobmem_exporter.base.units import KIB
 from jobmem_exporter.recording.format import Record
 from jobmem_slurm.inspector.looking import Look
 from jobmem_slurm.inspector.memory import read_mappings
@@ -15,12 +16,15 @@ _FILE = re.compile(r"/.*/hsperfdata_[^/]+/\d+")
 _START = b"\xca\xfe\xc0\xc0\x01\x02"
 _PROLOGUE = struct.Struct("<24xII")
 _ENTRY = struct.Struct("<III1s3xI")
-_MOST_FILE_BYTES = 2 * MIB
+_MOST_FILE_BYTES = 256 * KIB
 _COUNTER = re.compile(rb"sun\.gc\.((?:generation|collector)\.[\w.]+)\0")
 _USED = re.compile(r"generation\.[01]\.space\.\d\.used")
 _EDEN, _OLD = "generation.0.space.0.used", "generation.1.space.0.used"
 # These collectors set aside part of the heap for each generation. Under others, either may take it all.
 _DIVIDED = re.compile(rb"\0(?:Copy|ParScav|ParNew):[A-Z]")
+# Lines spread out as the job ages: about 500 in a week.
+_GAP_SHARE = 0.02
+_LEAST_POLL_SECONDS, _MOST_POLL_SECONDS = 0.5, 10.0
 
 
 class JvmLooker:
@@ -30,18 +34,32 @@ class JvmLooker:
         self._pid = pid
         self._path: str | None = None
         self._before: dict[str, int] = {}
+        self._pending: Record = {}
+        self._born_s, self._written_s = math.inf, -math.inf
 
     def look(self, look: Look) -> Iterator[Record]:
-        data = self._read()
+        """Of the collections between two lines, the one that left least is written."""
+        self._born_s = min(self._born_s, look.time_s)
+        gap_s = _GAP_SHARE * (look.time_s - self._born_s)
+        if data := self._read():
+            look.again_in_seconds = min(max(gap_s / 4, _LEAST_POLL_SECONDS), _MOST_POLL_SECONDS)
+        if reading := self._after_collection(data):
+            lowest = min(self._pending or reading, reading, key=lambda each: each["kept"])
+            self._pending = lowest | {"old": reading["old"] or bool(self._pending.get("old"))}
+        if self._pending and look.time_s >= self._written_s + gap_s:
+            yield self._pending
+            self._pending, self._written_s = {}, look.time_s
+
+    def _after_collection(self, data: bytes) -> Record | None:
         counters, before = read_counters(data), self._before
         if _OLD not in counters or _collections(counters, 0) == _collections(before, 0):
-            return
+            return None
         self._before = counters
         limits = [counters.get(f"generation.{number}.maxCapacity", 0) for number in (0, 1)]
         # New objects go to eden, so the other spaces stay as the last collection left them.
         kept = sum(value for name, value in counters.items() if _USED.fullmatch(name) and name != _EDEN)
         shrank = counters[_OLD] < before.get(_OLD, 0)
-        yield {
+        return {
             "kept": kept,
             "most": sum(limits) if _DIVIDED.search(data) else max(limits),
             "old": shrank or _collections(counters, 1) > _collections(before, 1),

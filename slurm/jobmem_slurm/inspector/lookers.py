@@ -1,9 +1,10 @@
 """Every looker, by the key under which its lines are written."""
 
+from jobmem_slurm.inspector.jvm import JvmLooker
 from jobmem_slurm.inspector.looking import Looker, Target
 
 
 def lookers_for(target: Target) -> dict[str, Looker]:
     """In the order of their turns. Import each only where it applies, as our memory counts as the job's."""
-    lookers: dict[str, Looker] = {}
+    lookers: dict[str, Looker] = {"jvm": JvmLooker(target.pid)}
     return lookers
