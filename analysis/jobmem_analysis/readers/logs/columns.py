@@ -228,6 +228,7 @@ def _best(names: list[str]) -> list[str]:
         names = [name for name in names if "process" in words(name)] or names
     # Proportional set size adds up across processes, and /proc's other sizes are not all in memory.
     if all({"rss", "pss", "uss", "vm"} & set(words(name)) for name in names):
+        names = [name for name in names if named_unit(name, BYTES)] or names
         for best in ("pss", "rss", "vm"):
             names = [name for name in names if best in words(name)] or names
     return names

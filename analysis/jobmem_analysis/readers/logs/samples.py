@@ -21,6 +21,10 @@ MAX_SECONDS = 5 * 365 * DAY
 # Beyond this share of unreadable cells, the column is misunderstood rather than blemished.
 MAX_UNREADABLE_SHARE = 0.25
 
+_WHOLE_GPUS = (
+    "The log covers whole GPUs, whichever job used them, and has no host memory. "
+    "Use `jobmem run` to measure one job."
+)
 _LABELS = {
     "task": ("task",),
     "job_id": ("job id", "jobid", "job", "run id", "run"),
@@ -108,6 +112,12 @@ def read_samples(sampled: Table, options: Options) -> Samples:
             {main: sizes(name, True), label: _member(name, label)} for name in several
         ]
         rows = pd.concat([rows.assign(**part) for part in parts])
+    if (
+        main == "gpu_bytes"
+        and "pid" not in rows
+        and not {"allocated", "reserved"} & set(words(columns[main]))
+    ):
+        notes.append(_WHOLE_GPUS)
     if main == "anon_bytes":
         rows["held_bytes"] = rows[[kind for kind in KINDS if kind in rows]].sum(axis="columns")
     elif "swap_bytes" in rows and unit:

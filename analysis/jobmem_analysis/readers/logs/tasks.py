@@ -13,10 +13,6 @@ from jobmem_exporter.base.errors import InputError
 
 # Each is judged alone, which takes some milliseconds.
 MAX_TRACKS = 2000
-_WHOLE_GPUS = (
-    "The log covers whole GPUs, whichever job used them, and has no host memory. "
-    "Use `jobmem run` to measure one job."
-)
 
 
 def table_tasks(table: Table, options: Options) -> tuple[Task, ...]:
@@ -80,7 +76,6 @@ def _track(node: str | None, rows: pd.DataFrame, samples: Samples) -> Track:
         gpus, rounds = rows.rename(columns={"gpu_bytes": "used_bytes"}), rows.groupby("time_s")
         # A round that lacks a GPU would look like memory being freed.
         job = rounds[["gpu_bytes"]].sum()[rounds.size() >= rounds.size().median()]
-        notes += (_WHOLE_GPUS,)
     elif not distinct and len(rows.drop_duplicates(["time_s", "held_bytes"])) > 1.5 * len(job):
         notes += ("Many rows share a time but differ in size. The largest of each is used, not their sum.",)
     return Track.of(job.reset_index(), processes, gpus, node, totals=samples.totals, notes=notes)

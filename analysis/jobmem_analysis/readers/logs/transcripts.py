@@ -30,7 +30,7 @@ _GPU = re.compile(r"\|.*\| +(\d+MiB) / +\d+MiB \|")
 _FREE = re.compile(rf"Mem: +{_SIZE} +{_SIZE} +\d")
 _DOCKER = re.compile(r"(?:\S+ +)??(\S+) +(?:[\d.]+% +)?([\d.]+ ?[KMGT]iB) / ([\d.]+ ?[KMGT]iB)")
 _MESSAGE = re.compile(
-    r"((?:[a-z]+[ _]){0,2}[a-z_.]*(?:mem|rss|ram\b|pss|heap|usage|used|allocated)[a-z_.]*(?: [a-z]+){0,2}"
+    r"((?:[a-z]+[ _]){0,2}[a-z_.]*(?:mem|rss|ram\b|pss|heap|usage|used|alloc)[a-z_.]*(?: [a-z]+){0,2}"
     rf"(?: ?[(\[]\w+[)\]])?)['\"]?[\s:=]+{_SIZE}(?![\d.]* ?%)",
     re.IGNORECASE,
 )
@@ -55,7 +55,8 @@ def read(text: str, options: Options) -> Table | None:
     support, _, _, separator = best_header(head_of(text))
     if any(_TOOL.search(line) or _FREE.match(line) for line in head):
         support *= separator in ",;	" and support > len(head) / 2
-    if support and support >= len(_Transcript(head, options, bare=False).rows):
+    # Any line of words above the messages passes for a header of spaces.
+    if support and support >= len(_Transcript(head, options, bare=False).rows) + (separator == " "):
         return None
     lines = [line[:1000] for line in text.split("\n")]
     cut = is_cut(lines[-1].split(), lines[-2].split() if len(lines) > 1 else [])
