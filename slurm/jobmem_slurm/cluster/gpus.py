@@ -9,9 +9,8 @@ from collections.abc import Mapping
 
 from jobmem_exporter.base.schedulers import whole_number
 
-# Set for a step that goes without the job's GPUs, so that its recorders say what they miss.
-WITHHELD_VARIABLE = "JOBMEM_GPUS_WITHHELD"
-NO_GPUS = "--gres=none"
+# How many the job has on each node of the recorders' step, so that a recorder given fewer can say so.
+GIVEN_VARIABLE = "JOBMEM_GPUS_GIVEN"
 
 _REQUESTS = ("SLURM_GPUS", "SLURM_JOB_GPUS", "SLURM_NTASKS_PER_GPU")
 # Slurm 22.05. Before it, an overlapping step would keep the GPUs from the job's own steps.
@@ -24,7 +23,7 @@ _GPU_COUNT = re.compile(r"(?:^|,)gpu(?::[^:,(]+)?:([0-9]{1,9})(?=[,(]|$)")
 
 def visible_here(environment: Mapping[str, str], rank: int | None) -> int:
     """How many GPUs a recorder should see at least. A rank may be bound to one of its step's."""
-    given = whole_number(environment.get("SLURM_GPUS_ON_NODE")) or int(WITHHELD_VARIABLE in environment)
+    given = whole_number(environment.get(GIVEN_VARIABLE) or environment.get("SLURM_GPUS_ON_NODE")) or 0
     return given if rank is None else min(given, 1)
 
 

@@ -1,6 +1,6 @@
-"""The extra job step that runs one recorder on each of a job's other nodes.
+"""The extra job steps that run one recorder on each of a job's other nodes.
 
-The step's input tells the recorders how the job ended, and they answer on its error stream, among
+A step's input tells the recorders how the job ended, and they answer on its error stream, among
 Slurm's own remarks, which the user is spared. Its output is their warnings, and goes to the job's log.
 """
 
@@ -8,15 +8,14 @@ import json
 import os
 import select
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable
 from contextlib import suppress
-from typing import NamedTuple
 
 from jobmem_exporter.base.endings import Exit
-from jobmem_exporter.base.schedulers import whole_number
 from jobmem_exporter.base.text import counted
 from jobmem_exporter.launch import NODE_ENTRY, python_command
 from jobmem_slurm.cluster import gpus
+from jobmem_slurm.cluster.steps import Step, steps_with_gpus
 from jobmem_slurm.common.handover import FINISH_SECONDS, Summary
 from jobmem_slurm.common.messages import say
 from jobmem_slurm.common.plan import Plan
@@ -35,121 +34,92 @@ _DROPPED_PREFIXES = ("SLURM_", "SRUN_", "_SLURM_")
 _KEPT = ("SLURM_JOB_ID", "SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTER_NAME", "SLURM_JWT")
 
 
-class Step(NamedTuple):
-    nodes: int
-    component: int | None
-    """A heterogeneous job needs a step for each."""
-    without_node: str | None
+class _Srun:
+    """One step. While Slurm refuses it, it is asked for again in the next way."""
 
-    def placement(self) -> list[str]:
-        component = [] if self.component is None else [f"--het-group={self.component}"]
-        without = [f"--exclude={self.without_node}"] if self.without_node else []
-        return [*component, *without, f"--nodes={self.nodes}", f"--ntasks={self.nodes}"]
-
-
-def steps_for(environment: Mapping[str, str]) -> list[Step]:
-    components = whole_number(environment.get("SLURM_HET_SIZE"))
-    steps = []
-    for component in range(components) if components else [None]:
-        suffix = "" if component is None else f"_HET_GROUP_{component}"
-        nodes = whole_number(environment.get(f"SLURM_JOB_NUM_NODES{suffix}")) or 0
-        here = None if component else environment.get("SLURMD_NODENAME")  # None on a login node.
-        if nodes > bool(here):
-            steps.append(Step(nodes - bool(here), component, here))
-    return steps
-
-
-def _with_gpus(steps: list[Step]) -> Iterator[list[str]]:
-    """The options of steps that see all of the job's GPUs. Nodes with different numbers need one each."""
-    from jobmem_slurm.cluster.squeue import ask  # Other jobs' supervisors are spared `subprocess`.
-
-    job_id = os.environ["SLURM_JOB_ID"]
-    details = ask("scontrol", "--details", "show", "job", job_id)
-    for step in steps:
-        groups = gpus.nodes_by_count(details, job_id, step.component)
-        if len(groups) < 2:
-            yield [*step.placement(), *(f"--gres=gpu:{count}" for count in groups if count)]
-            continue
-        for count, nodes in groups.items():
-            if names := sorted({*ask("scontrol", "show", "hostnames", nodes).split()} - {step.without_node}):
-                part = Step(len(names), step.component, None).placement()
-                yield [*part, f"--nodelist={','.join(names)}", f"--gres=gpu:{count}"]
-
-
-class OtherNodes:
-    def __init__(self, plan: Plan) -> None:
-        self._orders: list[int] = []
-        self._unread, self._answers, self._all_ended = b"", -1, False
-        steps = steps_for(os.environ)
-        without_gpus = [[*step.placement(), gpus.NO_GPUS] for step in steps]
-        if not gpus.may_overlap(os.environ):
-            lines = self._start_all(plan, without_gpus)
-        elif not gpus.has_gpus(os.environ):
-            lines = self._start_all(plan, map(Step.placement, steps))
-        elif READY not in (lines := self._start_all(plan, _with_gpus(steps))) and self._all_ended:
-            # Slurm refused. The nodes' own memory is still worth having.
-            for descriptor in self.descriptors:
-                os.close(descriptor)
-            self._orders = []
-            lines = self._start_all(plan, without_gpus)
-        if missing := plan.other_nodes - lines.count(READY):
-            cause = next((line.decode(errors="replace") for line in lines if line != READY), "no answer yet")
-            say(f"{counted(missing, 'node')} may go unrecorded ({cause}). The job is not affected.")
-
-    @property
-    def descriptors(self) -> list[int]:
-        return [self._answers, *self._orders]
-
-    def stop(self, exit: Exit) -> None:
-        for orders in self._orders:
-            with suppress(OSError):
-                os.write(orders, json.dumps(exit._replace(peak_resident_bytes=None)).encode())
-            os.close(orders)
-
-    def summaries(self) -> list[Summary]:
-        """Waits for srun to end too, so that Slurm has no step left to cancel."""
-        summaries = []
-        for line in self._read(FINISH_SECONDS):
-            with suppress(ValueError, TypeError):
-                summaries.append(Summary(*json.loads(line)))
-        return summaries
-
-    def _start_all(self, plan: Plan, placements: Iterable[list[str]]) -> list[bytes]:
-        self._answers, answers = os.pipe()
-        try:
-            for placement in placements:
-                self._start(plan, placement, answers)
-        except OSError as error:
-            self._unread = f"srun: {error.strerror}\n".encode()
-        os.close(answers)
-        return self._read(_START_SECONDS, plan.other_nodes)
-
-    def _start(self, plan: Plan, placement: list[str], answers: int) -> None:
-        environment = {
+    def __init__(self, plan: Plan, step: Step) -> None:
+        self.step, self._requests = step, list(step.gpu_requests)
+        self._environment = {
             name: value
             for name, value in os.environ.items()
             if name in _KEPT or not name.startswith(_DROPPED_PREFIXES)
         }
-        environment[PLAN_VARIABLE] = json.dumps(plan.to_arguments())
-        if gpus.NO_GPUS in placement and gpus.has_gpus(os.environ):
-            environment[gpus.WITHHELD_VARIABLE] = "1"
-        command = ["srun", *_STEP_OPTIONS, *placement, *python_command(NODE_ENTRY)]
-        orders, sending = os.pipe()
-        self._orders.append(sending)
+        self._environment[PLAN_VARIABLE] = json.dumps(plan.to_arguments())
+        self._environment[gpus.GIVEN_VARIABLE] = str(step.gpus)
+        self._start()
+
+    @property
+    def ready_nodes(self) -> int:
+        return self.heard.count(READY + b"\n")
+
+    def fileno(self) -> int:
+        return self.answers
+
+    def listen(self) -> None:
+        chunk = os.read(self.answers, 1 << 16)
+        self.heard += chunk
+        self.ended = not chunk
+
+    def ask_again_if_refused(self) -> None:
+        if self.ended and not self.ready_nodes and self._requests:
+            os.close(self.answers)
+            os.close(self.orders)
+            self._start()
+
+    def _start(self) -> None:
+        options = [*_STEP_OPTIONS, *self.step.placement(), *self._requests.pop(0)]
+        command = ["srun", *options, *python_command(NODE_ENTRY)]
+        self.heard, self.ended = b"", False
+        orders, self.orders = os.pipe()
+        self.answers, answers = os.pipe()
         actions = [(os.POSIX_SPAWN_DUP2, *pair) for pair in ((orders, 0), (2, 1), (answers, 2))]
         try:
-            os.posix_spawnp("srun", command, environment, file_actions=actions, setpgroup=0, setsigmask=())
-        finally:
-            os.close(orders)
+            os.posix_spawnp(
+                "srun", command, self._environment, file_actions=actions, setpgroup=0, setsigmask=()
+            )
+        except OSError as error:
+            os.write(answers, f"srun: {error.strerror}\n".encode())
+        os.close(orders)
+        os.close(answers)
 
-    def _read(self, seconds: float, nodes: int | None = None) -> list[bytes]:
-        """Until so many nodes are ready, or all sruns have ended."""
+
+class OtherNodes:
+    def __init__(self, plan: Plan) -> None:
+        self._sruns = [_Srun(plan, step) for step in steps_with_gpus(os.environ)]
+        self._listen(_START_SECONDS, _is_starting)
+        if missing := plan.other_nodes - sum(srun.ready_nodes for srun in self._sruns):
+            cause = next((line.decode(errors="replace") for line in self._lines()), "no answer yet")
+            say(f"{counted(missing, 'node')} may go unrecorded ({cause}). The job is not affected.")
+
+    @property
+    def descriptors(self) -> list[int]:
+        return [descriptor for srun in self._sruns for descriptor in (srun.answers, srun.orders)]
+
+    def stop(self, exit: Exit) -> None:
+        for srun in self._sruns:
+            with suppress(OSError):
+                os.write(srun.orders, json.dumps(exit._replace(peak_resident_bytes=None)).encode())
+            os.close(srun.orders)
+
+    def summaries(self) -> list[Summary]:
+        """Waits for srun to end too, so that Slurm has no step left to cancel."""
+        self._listen(FINISH_SECONDS, lambda srun: not srun.ended)
+        summaries = []
+        for line in self._lines():
+            with suppress(ValueError, TypeError):
+                summaries.append(Summary(*json.loads(line)))
+        return summaries
+
+    def _lines(self) -> list[bytes]:
+        return [line for srun in self._sruns for line in srun.heard.splitlines() if line != READY]
+
+    def _listen(self, seconds: float, is_awaited: Callable[[_Srun], bool]) -> None:
         deadline = time.monotonic() + seconds
-        while nodes is None or self._unread.count(READY + b"\n") < nodes:
-            ready = select.select([self._answers], [], [], max(0.0, deadline - time.monotonic()))[0]
-            if not ready or not (chunk := os.read(self._answers, 1 << 16)):
-                self._all_ended = bool(ready)
-                break
-            self._unread += chunk
-        *lines, self._unread = self._unread.split(b"\n")
-        return lines
+        while (awaited := list(filter(is_awaited, self._sruns))) and time.monotonic() < deadline:
+            for srun in select.select(awaited, [], [], max(0.0, deadline - time.monotonic()))[0]:
+                srun.listen()
+
+
+def _is_starting(srun: _Srun) -> bool:
+    srun.ask_again_if_refused()
+    return not srun.ended and srun.ready_nodes < srun.step.nodes

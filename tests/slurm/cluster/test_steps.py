@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jobmem_slurm.cluster import gpus
-from jobmem_slurm.cluster.other_nodes import steps_for
+from jobmem_slurm.cluster.steps import steps_for
 
 DETAILS = """\
 JobId=17 JobName=other
