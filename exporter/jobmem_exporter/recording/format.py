@@ -61,6 +61,11 @@ def end_line(end: End) -> Record:
     return _timed(end.seconds, end={name: getattr(end, name) for name in End._fields[1:]})
 
 
+def if_cut_off_line(seconds: float, ending: Ending) -> Record:
+    """The job's ending, should the recording stop with no end before the next such line."""
+    return _timed(seconds, if_cut_off=ending)
+
+
 def verdict_line(seconds: float, verdict: str) -> Record:
     """As given when the job ended, for `jobmem list`."""
     return _timed(seconds, verdict=verdict)
@@ -95,6 +100,11 @@ def end_of(record: Record) -> End | None:
         end["ending"],
         *(n if type(n) is int and 0 <= n < 2**62 else None for n in numbers),
     )
+
+
+def if_cut_off_of(record: Record) -> Ending | None:
+    ending: Ending | None = record.get("if_cut_off")
+    return ending if ending in get_args(Ending) else None
 
 
 def seconds_of(record: Record) -> float:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from jobmem_exporter.base.endings import Ending
 from jobmem_exporter.base.errors import InputError
 from jobmem_exporter.recording import store
-from jobmem_exporter.recording.format import FORMAT_KEY, end_of, records, seconds_of
+from jobmem_exporter.recording.format import FORMAT_KEY, end_of, if_cut_off_of, records, seconds_of
 from jobmem_exporter.recording.header import Header
 from jobmem_exporter.recording.rows import CAP_BYTES, CAPPED_ROW_SECONDS, LONGEST_ROW_SECONDS
 from jobmem_exporter.sources.node import read_boot_id
@@ -59,7 +59,8 @@ def summarise(path: str) -> RecordingSummary | None:
             opening = next(records([file.readline(_TAIL_BYTES)]), {})
             header = Header.from_fields(opening.get("header"))
             file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
-            last = list(records(file.read().splitlines()[-6:]))
+            tail = file.read().splitlines()
+            last = list(records(tail[-6:]))
         end = next(filter(None, map(end_of, last)), None)
         verdict = next((str(record["verdict"]) for record in last if "verdict" in record), None)
         if end:
@@ -70,7 +71,9 @@ def summarise(path: str) -> RecordingSummary | None:
         running = is_being_written(path, opening.get("writer"), seconds)
         here = _is_from_here(opening.get("writer"))
         over = not running and (here or time.time() - os.path.getmtime(path) > _LONGEST_SUSPENSION_SECONDS)
-        return RecordingSummary(header, seconds, "running" if running else "unknown", None, None, over)
+        foreseen = records(line for line in reversed(tail) if b'"if_cut_off":' in line)
+        ending: Ending = next(filter(None, map(if_cut_off_of, foreseen)), "unknown")
+        return RecordingSummary(header, seconds, "running" if running else ending, None, None, over)
     except (OSError, ValueError):
         return None
 

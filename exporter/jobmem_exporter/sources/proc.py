@@ -119,6 +119,11 @@ def sizes_of_threads(pid: int, stat: Stat, root: str = "/proc") -> Sizes | None:
     return next(filter(None, (parse_status(read_all(f"{folder}/{tid}/status")) for tid in threads)), None)
 
 
+def read_address_space_bytes(pid: int) -> int:
+    """0 once it has exited."""
+    return parse_counters(read_all(f"/proc/{pid}/status")).get(b"VmSize", 0)
+
+
 def read_rollup(pid: int, root: str = "/proc") -> dict[bytes, int]:
     """Exact proportional sizes. The read walks every page table, and the process waits for it."""
     return parse_counters(read_all(f"{root}/{pid}/smaps_rollup"))

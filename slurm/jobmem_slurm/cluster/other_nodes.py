@@ -37,6 +37,9 @@ _KEPT = ("SLURM_JOB_ID", "SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTER_NAME"
 class _Srun:
     """One step. While Slurm refuses it, it is asked for again in the next way."""
 
+    orders: int
+    answers: int
+
     def __init__(self, plan: Plan, step: Step) -> None:
         self.step, self._requests = step, list(step.gpu_requests)
         self._environment = {

@@ -12,7 +12,7 @@ from jobmem_exporter.sources import node
 from jobmem_exporter.sources.cgroup import Cgroup, job_cgroup
 from jobmem_exporter.sources.proc import read_process
 from jobmem_exporter.sources.process_tree import ProcessTree
-from jobmem_slurm.cluster.other_nodes import steps_for
+from jobmem_slurm.cluster.steps import steps_for
 from jobmem_slurm.common.headroom import Fill, Headroom
 from jobmem_slurm.common.marks import CHANNEL_VARIABLES
 from jobmem_slurm.common.plan import Plan

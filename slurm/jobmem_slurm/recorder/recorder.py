@@ -26,6 +26,7 @@ from jobmem_slurm.recorder.gpu_attribution import GpuAttribution
 from jobmem_slurm.recorder.job_scope import WholeJob
 from jobmem_slurm.recorder.journal import Journal
 from jobmem_slurm.recorder.mark_reader import MarkReader
+from jobmem_slurm.recorder.sudden_end import SUDDEN, SuddenEnd
 from jobmem_slurm.recorder.tmpfs_watch import CLOSE_WATCH_SECONDS, TmpfsWatch
 
 _HELPERS_SECONDS = 2.0
@@ -51,6 +52,7 @@ class Recorder:
         )
         self._attribution = GpuAttribution()
         self._alarms = Alarms(plan, peers, self._journal)
+        self._sudden_end = SuddenEnd(plan, self._journal) if plan.header.scheduler in SUDDEN else None
         self._last: tuple[Sample, list[GpuSample] | None, ShmSample] | None = None
         self._fullest: JobSample | None = None
         self._told_of_steps = False
@@ -81,6 +83,7 @@ class Recorder:
 
     def _read(self, seconds: float) -> None:
         sample, gpus = self._scope.sample(), self._gpus.poll()
+        sample = self._sudden_end.with_limit(sample) if self._sudden_end else sample
         gpus = self._attribution.filter(sample, gpus)
         shm = self._tmpfs.read(seconds, sample)
         self._keep_marks(self._marks.receive([identity.pid for identity, _ in sample.processes]))
@@ -89,7 +92,7 @@ class Recorder:
             if self._fullest is None or sample.job.held_bytes >= self._fullest.held_bytes:
                 self._fullest = sample.job  # The limit that binds may be a step's, and end with it.
             self._journal.add(seconds, sample, gpus, shm)
-            fill = self._scope.fill()
+            fill = self._sudden_end.observe(seconds, sample) if self._sudden_end else self._scope.fill()
             self._alarms.observe(seconds, sample, fill)
             if self._inspector:
                 self._inspector.tell(seconds, sample, gpus or (), fill)
@@ -141,6 +144,7 @@ class Recorder:
                 " ends with the command. To follow them, make the command wait for them.",
             )
         ending = self._ending(exit, bool(kills)) if exit else "oom-kill" if kills else "unknown"
+        ending = self._sudden_end.ending(exit, ending) if self._sudden_end else ending
         if ending == "bus-error" and self._tmpfs.bus_error:
             self._journal.note(seconds, self._tmpfs.bus_error)
         if self._attribution.problem:

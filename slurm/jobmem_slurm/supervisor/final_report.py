@@ -7,6 +7,7 @@ from jobmem_exporter.base.endings import PHRASES, STOP_REQUESTS, TELLING_FIRST
 from jobmem_exporter.base.units import MIB, duration, size
 from jobmem_exporter.launch import POSTMORTEM, python_command
 from jobmem_exporter.recording.store import report_command
+from jobmem_slurm.cluster import other_schedulers
 from jobmem_slurm.common.handover import Summary
 from jobmem_slurm.common.messages import say
 from jobmem_slurm.common.plan import Plan
@@ -16,6 +17,8 @@ from jobmem_slurm.supervisor.children import wait_until
 _SHORTEST_ANALYSED_SECONDS = 2.0
 # A short recording takes about 50 MiB. A longer one takes more, and the analysis is watched for that.
 _ANALYSIS_BYTES = 80 * MIB
+# Its address space with the supervisor's. Grid Engine kills a job that passes its h_vmem, even at its end.
+_ANALYSIS_SPACE_BYTES = 400 * MIB
 # The analysis is given up when this little is left, which is more than it takes between two looks.
 _LEAST_HEADROOM_BYTES = 24 * MIB
 # An allocation is paid for, while a person at a terminal can press Ctrl-C. It takes two seconds or so,
@@ -65,12 +68,16 @@ def _analyse(plan: Plan, summary: Summary) -> str | None:
         return fill is None or fill.headroom_bytes >= needed_bytes
 
     headroom, header = Headroom(cgroup_of(os.getpid())), plan.header
+    requested_bytes = other_schedulers.limit_bytes(header.scheduler, os.environ)
+    least_bytes = (
+        _ANALYSIS_SPACE_BYTES if header.scheduler == other_schedulers.GRID_ENGINE else _ANALYSIS_BYTES
+    )
     seconds = _SCHEDULED_DEADLINE_SECONDS if header.scheduler else _DEADLINE_SECONDS
     if header.deadline_at and summary.ending != "timeout" and (left := header.deadline_at - time.time()) > 0:
         seconds = min(seconds, left - _BEFORE_TIME_LIMIT_SECONDS)
     if seconds <= 0:
         return "was too near the time limit"
-    if not has_room(_ANALYSIS_BYTES):
+    if not has_room(_ANALYSIS_BYTES) or (requested_bytes and requested_bytes < least_bytes):
         return "needs more memory than is left"
     command = python_command(POSTMORTEM, plan.stem, summary.launch)
     # A thread for each core would cost memory, and there is no work for them.

@@ -10,10 +10,12 @@ from jobmem_exporter.base.units import MIB
 from jobmem_exporter.recording import store
 from jobmem_exporter.recording.header import Header
 from jobmem_exporter.sources.cgroup import cgroup_of, job_cgroup
-from jobmem_slurm.cluster.other_nodes import steps_for
+from jobmem_slurm.cluster import other_schedulers
 from jobmem_slurm.cluster.ranks import Place, place_of
 from jobmem_slurm.cluster.squeue import ask_state
+from jobmem_slurm.cluster.steps import steps_for
 from jobmem_slurm.common.marks import clock, new_channel
+from jobmem_slurm.common.messages import say
 from jobmem_slurm.common.options import Options
 from jobmem_slurm.common.plan import LOCAL_SUBMITIT, Plan, node_name
 from jobmem_slurm.common.script_name import script_name
@@ -29,7 +31,11 @@ _DEFAULT_JOB_NAMES = ("bash", "sh", "zsh", "interactive", "wrap", "jobmem")
 def make_plan(options: Options, command: Sequence[str]) -> Plan:
     """For this very process, which goes on to become the supervisor."""
     environment, name = os.environ, os.path.basename(command[0])
-    job = _local_submitit_job(environment) or match_environment(environment)
+    job = (
+        _local_submitit_job(environment)
+        or other_schedulers.condor_job(environment)
+        or match_environment(environment)
+    )
     place = place_of(job, environment) if options.scope == "command" else None
     in_slurm = job is not None and job.scheduler == "slurm"
     asks_slurm = in_slurm and (place is None or place.rank == 0)
@@ -53,7 +59,7 @@ def make_plan(options: Options, command: Sequence[str]) -> Plan:
     launches = options.scope == "job" or (name in ACROSS_NODES and not in_task)
     return Plan(
         header,
-        store.new_stem(store.run_folder(header.run_id, options.runs), header),
+        store.new_stem(store.run_folder(header.run_id, _runs_folder(options.runs, job)), header),
         clock(),
         new_channel(),
         options.interval_seconds,
@@ -65,6 +71,22 @@ def make_plan(options: Options, command: Sequence[str]) -> Plan:
         else 0,
         inspects=options.inspects,
     )
+
+
+def _runs_folder(runs: str, job: JobIdentity | None) -> str:
+    """Slurm's jobs write where they were submitted. Others may run with no home, or as nobody."""
+    scratch = job and job.scheduler != "slurm" and other_schedulers.scratch_folder(os.environ)
+    nearest = runs
+    while scratch and not os.path.exists(nearest):
+        nearest = os.path.dirname(nearest)
+    if not scratch or os.access(nearest, os.W_OK):
+        return runs
+    fallback = os.path.abspath(os.path.join(scratch, "jobmem"))
+    say(
+        f"cannot write in {runs}, so the recording goes to {fallback}, which ends with the job."
+        " To keep it, set JOBMEM_DIR to a folder that can be written."
+    )
+    return fallback
 
 
 def _oom_score_rise(our_bytes: int) -> int:
@@ -101,4 +123,6 @@ def _deadline(job: JobIdentity, environment: Mapping[str, str], asks_slurm: bool
         seconds = end - time.time()
     elif asks_slurm and (state := ask_state(job.job_id)):  # Before Slurm 23.02.
         seconds = state.seconds_left
+    elif job.scheduler != "slurm":
+        return other_schedulers.deadline_at(job, environment)
     return time.time() + seconds if seconds and 0 < seconds < _NO_LIMIT_SECONDS else None

@@ -28,7 +28,9 @@ for _ in range(600):
 SCENE = "".join(f"device GPU-{n} -1 0 0 {80 * GIB} 0\nfile {DEVICES}/nvidia{n}\n" for n in range(8))
 # An srun that will not give the recorders GPUs, as a site's filter might not.
 REFUSING = """#!/bin/sh
-case "$*" in *--job-name=jobmem*--gres=gpu* | *--job-name=jobmem*--gpus=*) echo "srun: error: refused" >&2; exit 1;; esac
+case "$*" in *--job-name=jobmem*--gres=gpu* | *--job-name=jobmem*--gpus=*)
+    echo "srun: error: refused" >&2; exit 1;;
+esac
 exec /usr/bin/srun "$@"
 """
 # The options, and how many GPUs the job then has in all.

@@ -14,11 +14,21 @@ from jobmem_analysis.model.inspection import Inspection
 from jobmem_analysis.model.run import Mark, Track
 from jobmem_analysis.readers.recording.inspection import read_inspection
 from jobmem_analysis.readers.recording.inspection.probes import read_probes
+from jobmem_exporter.base.endings import Ending
 from jobmem_exporter.base.errors import InputError
 from jobmem_exporter.base.sample import Totals
 from jobmem_exporter.base.text import counted
 from jobmem_exporter.base.units import MIB, duration, size
-from jobmem_exporter.recording.format import COLUMNS, FORMAT_KEY, FORMAT_VERSION, End, Record, end_of, records
+from jobmem_exporter.recording.format import (
+    COLUMNS,
+    FORMAT_KEY,
+    FORMAT_VERSION,
+    End,
+    Record,
+    end_of,
+    if_cut_off_of,
+    records,
+)
 from jobmem_exporter.recording.header import Header
 from jobmem_exporter.recording.store import INSPECTION_SUFFIX, SUFFIX
 from jobmem_exporter.recording.summary import is_being_written
@@ -50,6 +60,7 @@ class _Tables:
     writer: Any = None
     totals: Totals = "processes"
     end: End | None = None
+    if_cut_off: Ending | None = None
     follows_steps: bool = False
     other_nodes: int = 0
     job: list[list[Any]] = field(default_factory=list)
@@ -83,6 +94,8 @@ class _Tables:
             self.other_nodes = int(_number(record["other_nodes"]))
         elif "end" in record:
             self.end = end_of(record)
+        elif "if_cut_off" in record:
+            self.if_cut_off = if_cut_off_of(record)
 
     def _add_row(self, seconds: float, record: Record) -> None:
         processes, gpus, identities = (record.get(name, []) for name in ("processes", "gpus", "identities"))
@@ -134,6 +147,8 @@ def read_recording(path: str) -> Recording:
     )
     seconds = tables.job[-1][0] if tables.job else 0.0
     running = not tables.end and is_being_written(path, tables.writer, seconds)
+    if not tables.end and not running and tables.if_cut_off and tables.if_cut_off != "unknown":
+        tables.end = End(seconds, tables.if_cut_off, None, None, None)
     return Recording(header, track, tables.end, running, tables.other_nodes)
 
 
