@@ -15,6 +15,7 @@ from jobmem_analysis.diagnose import diagnose
 from jobmem_analysis.model.diagnosis import Diagnosis
 from jobmem_analysis.model.run import Run
 from jobmem_analysis.readers.recording.assembly import read_recordings
+from jobmem_analysis.readers.sacct import JOB_ID
 from jobmem_analysis.results import Comparison
 from jobmem_exporter.base.errors import InputError, NotFoundError
 
@@ -85,6 +86,9 @@ def _read(target: object, server: dict[str, str | None], table: dict[str, str | 
         try:
             recordings = find_recordings(name)
         except NotFoundError:
+            if not site and name and (accounted := _of_accounting(name)):
+                _refuse(server | table, "a job that only sacct knows")
+                return accounted
             if not site or (name and "/" in name and os.path.isdir(os.path.dirname(name))):
                 raise
         else:
@@ -107,6 +111,14 @@ def compare(a: Any, b: Any) -> Comparison:
     """Whether the change from `a` to `b` fixed a leak. Each is a diagnosis, or anything that `load` takes."""
     before, after = (side if isinstance(side, Diagnosis) else diagnose(load(side)) for side in (a, b))
     return compare_diagnoses(before, after)
+
+
+def _of_accounting(name: str) -> Run | None:
+    if not JOB_ID.fullmatch(name):
+        return None
+    from jobmem_analysis.readers.prometheus import read_accounting
+
+    return read_accounting(name)
 
 
 def _of_submitted(job_id: str, folder: str) -> Run:

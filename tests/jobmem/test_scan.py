@@ -8,18 +8,25 @@ import pytest
 import requests
 from prometheus_client.parser import text_string_to_metric_families
 
+from jobmem.scan import metrics
 from jobmem.scan.ranking import scan
 from jobmem_analysis.diagnose import diagnose
+from jobmem_analysis.model.diagnosis import GRAVEST_FIRST
 from jobmem_analysis.readers.prometheus import batches, read_prometheus
-from jobmem_analysis.readers.prometheus.settings import read_settings
-from jobmem_analysis.readers.prometheus.store import Period, Store
+from jobmem_analysis.readers.prometheus.client.settings import read_settings
+from jobmem_analysis.readers.prometheus.client.store import Period, Store
 from jobmem_exporter.base import catalogue
 from jobmem_exporter.base.units import GIB
 from tests.analysis.readers.prometheus.site import AWKWARD_NAMES, DAY, HOUR, LEAK_BYTES_PER_SECOND, site
 from tests.support import JOBMEM, free_port, jobmem, wait_for
-from tests.support.prometheus import prometheus, victoria_metrics
+from tests.support.prometheus import path_without_accounting, prometheus, victoria_metrics
 
 SECONDS_TO_LIMIT = 6 * GIB / LEAK_BYTES_PER_SECOND - 6 * HOUR
+
+
+@pytest.fixture(autouse=True)
+def _without_slurm(monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", path_without_accounting(tmp_path))
 
 
 @pytest.fixture(scope="module")
@@ -41,15 +48,17 @@ def scanned(url, *options):
 
 def verdicts(url):
     now = time.time()
-    jobs = scan(Store(read_settings(url)), Period(now - DAY, now))
-    return [(job.attempt.first.jobid, job.task.attempt, job.nodes[0].verdict) for job in jobs]
+    jobs = scan(Store(read_settings(url)), Period(now - DAY, now)).jobs
+    return [(job.attempt.jobid, job.task.attempt, job.nodes[0].verdict) for job in jobs]
 
 
-def test_leaks_rank_first_and_the_running_one_leads(url):
+def test_jobs_rank_by_severity_and_the_running_one_leads(url):
     jobs = json.loads(scanned(url, "--json"))["jobs"]
     leaks = [job["job_id"] for job in jobs if job["verdict"] == "leak"]
-    assert sorted(leaks) == ["100", "101", "110", "130_1", "150", "191"]
-    assert [job["job_id"] for job in jobs[:6]] == leaks
+    assert sorted(leaks) == ["100", "101", "110", "130_1", "150", "191", "197"]
+    ranks = [GRAVEST_FIRST.index(job["severity"]) for job in jobs]
+    assert ranks == sorted(ranks)
+    assert [job["job_id"] for job in jobs if job["severity"] == "critical"] == ["100", "101", "195"]
     first, second = jobs[:2]
     assert (first["run_id"], first["user"], first["ending"]) == ("brisk-otter-41", "alice", "running")
     assert first["rate_per_second"] == pytest.approx(LEAK_BYTES_PER_SECOND, rel=0.05)
@@ -73,7 +82,7 @@ def test_a_scan_agrees_with_reports_other_batches_and_victoria_metrics(url, stor
 
 def test_the_table(url):
     lines = scanned(url.replace("//", "//alice:secret@"), "--top", "100").splitlines()
-    assert lines[1].split()[:7] == ["100", "alice", "brisk-otter-41", "leak", "running", "5.7", "MiB/min"]
+    assert lines[1].split()[:7] == ["100", "alice", "brisk-otter-41", "critical", "leak", "running", "5.7"]
     assert lines[-1] == f"For one job in full: jobmem report 100 --prometheus {url}"
     assert all(line.isprintable() for line in lines)
     assert any("[red]x[/red]" in line for line in lines)
@@ -83,6 +92,42 @@ def test_a_users_names_stay_text_in_a_spreadsheet(url):
     rows = list(csv.DictReader(io.StringIO(scanned(url, "--csv", "--user", "carol"))))
     assert [row["user"] for row in rows] == ["carol"] * len(AWKWARD_NAMES)
     assert {"'=1+1", "two\\nlines", AWKWARD_NAMES[0]} < {row["run_id"] for row in rows}
+
+
+def test_totals_by_user(url):
+    users = {row["user"]: row for row in json.loads(scanned(url, "--by", "user", "--json"))["users"]}
+    assert users["grace"] == {
+        "user": "grace",
+        "jobs": 3,
+        "measured_jobs": 3,
+        "requested_gib_hours": pytest.approx(3 * 8 * 59 / 60),
+        "held_gib_hours": pytest.approx(3 * 2 * 59 / 60, rel=0.001),
+        "unused_gib_hours": pytest.approx(3 * 6 * 59 / 60, rel=0.001),
+        "kills": 0,
+        "leaks": 0,
+        "peak_held_bytes": pytest.approx(2 * GIB, rel=0.01),
+    }
+    assert [users["erin"][name] for name in ("jobs", "measured_jobs", "kills", "leaks")] == [2, 1, 1, 1]
+    assert next(iter(users)) == "alice"
+
+
+def test_a_request_for_each_name_as_a_table_and_a_spreadsheet(url):
+    rows = list(csv.DictReader(io.StringIO(scanned(url, "--by", "name", "--csv", "--user", "carol"))))
+    assert "'=1+1" in {row["name"] for row in rows}
+    lines = [line.split() for line in scanned(url, "--by", "name", "--user", "bob").splitlines()]
+    assert next(line for line in lines if "baseline" in line)[-1] == "--mem=2600M"
+
+
+def test_a_later_round_reads_only_the_jobs_that_are_due(url, monkeypatch):
+    asked, real = [], metrics.diagnose_nodes
+    monkeypatch.setattr(metrics, "diagnose_nodes", lambda *given: asked.append(given[-1]) or real(*given))
+    store = Store(read_settings(url))
+    scanner, start = metrics.Scanner(store, ()), time.time() - 3 * HOUR + 900
+    for seconds in (0, 30, 2 * HOUR):
+        scanner.scan_once(start + seconds)
+        asked.append("round")
+    first, _, _, third, _ = asked
+    assert {"100", "102"} <= first & third
 
 
 def test_no_jobs_is_explained(url):

@@ -93,6 +93,13 @@ def job_series(
     ]
 
 
+def path_without_accounting(folder):
+    """A PATH on which made-up jobs cannot meet those of a real Slurm on this machine."""
+    (sacct := Path(folder, "sacct")).write_text("#!/bin/sh\necho 'Accounting is disabled' >&2; exit 1\n")
+    sacct.chmod(0o755)
+    return f"{folder}:{os.environ['PATH']}"
+
+
 def openmetrics(series):
     """The text of each series in turn, without the closing `# EOF`."""
     for name, labels, times, values in series:

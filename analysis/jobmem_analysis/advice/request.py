@@ -21,7 +21,7 @@ def request_for_peaks(peaks_bytes: Iterable[float]) -> int:
 
 def required_bytes(task: Task, node: NodeDiagnosis, recorded: bool) -> int | None:
     """What the same work needs on this node, if all of it was seen."""
-    if node.peak_held_bytes is None or node.track.totals == "summed-rss":
+    if node.peak_held_bytes is None or node.track.totals == "summed-rss" or node.track.partial:
         return None
     return (node.full_bytes or node.peak_held_bytes) if _ran_its_course(task, node, recorded) else None
 

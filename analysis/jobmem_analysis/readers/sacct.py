@@ -1,18 +1,31 @@
-"""Slurm's own record of how a job ended, for when a recording stops short or cannot tell.
+"""Slurm's own record of a job: who it was, what it was given, and how it ended."""
 
-Its memory figures are not used: MaxRSS is one task's, polled, and differs with each site's plugin.
-"""
-
+import getpass
 import os
+import re
+import secrets
 import subprocess
+import time
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from textwrap import shorten
+from typing import NamedTuple
 
 from jobmem_analysis.model.run import Ending, Task
+from jobmem_exporter.base.errors import InputError
 from jobmem_exporter.base.schedulers import whole_number
+from jobmem_exporter.base.text import printable
 
-_FIELDS = "JobIDRaw,State,ExitCode,Start,End,TimelimitRaw"
-_COMMAND = ("sacct", "--duplicates", "--noheader", "--parsable2", f"--format={_FIELDS}")
+# The name comes last, as it may hold a line break.
+FIELDS = (
+    "JobIDRaw", "JobID", "Cluster", "User", "State", "ExitCode", "Start", "End", "TimelimitRaw", "AllocTRES",
+    "MaxRSS", "JobName",
+)  # fmt: skip
+JOB_ID = re.compile(r"[1-9]\d{0,9}([_+]\d{1,10})?", re.ASCII)
+ANSWER_SECONDS = 10
+# How far a node's clock may be from the controller's; Slurm's credentials fail beyond it.
+CLOCK_SKEW_SECONDS = 300
 _ENDINGS: dict[str, Ending] = {
     "COMPLETED": "completed",
     "FAILED": "failed",
@@ -28,88 +41,258 @@ _ENDINGS: dict[str, Ending] = {
     "SUSPENDED": "running",
 }
 _IMPOSED = ("oom-kill", "timeout", "cancelled", "requeued", "node-failure")
-_ANSWER_SECONDS = 5
-_JOBS_PER_CALL = 1000
-# How far a node's clock may be from the controller's; Slurm's credentials fail beyond it.
-_CLOCK_SKEW_SECONDS = 300
+_JOBS_PER_CALL = 5000
+# Without a time limit, Slurm's backfill writes down a year.
+_NO_LIMIT_MINUTES = 365 * 24 * 60
+# The controller tells slurmdbd of a job's end a moment after it starts the epilog and sends the mail.
+_SETTLE_SECONDS, _SETTLE_STEP_SECONDS = 8, 2
 
 
 @dataclass(frozen=True)
-class Attempt:
+class Record:
+    """One attempt of a job or array task. Times are Unix seconds."""
+
     job_id: str
+    label: str
+    """As its owner knows it: 123, 123_4 or 123+1."""
+    cluster: str
+    user: str
+    name: str
     state: str
     ending: Ending
     exit_code: int | None
+    signal: int | None
     started_at: int | None
     ended_at: int | None
     time_limit_seconds: int | None
+    nodes: int
+    allocated_bytes: int | None
+    """Over all its nodes."""
+    limit_bytes: int | None
+    """On its first node."""
+    max_rss_bytes: int | None = None
+
+    @property
+    def array(self) -> tuple[str | None, int | None]:
+        found = re.fullmatch(r"(\d+)_(\d{1,10})", self.label)
+        return (found[1], int(found[2])) if found else (None, None)
+
+    def seconds_outside(self, moment: float) -> float:
+        """0 or less for a moment within its life."""
+        return max((self.started_at or 0) - moment, moment - (self.ended_at or moment))
 
 
-def parse_attempts(text: str) -> list[Attempt]:
-    """A step's line follows its job's. A kill for memory in any step is the job's ending."""
-    attempts: list[Attempt] = []
-    for line in text.splitlines():
-        fields = line.split("|")
-        if len(fields) != len(_FIELDS.split(",")):
+class Accounting(NamedTuple):
+    records: Sequence[Record] = ()
+    problem: str | None = None
+    """Why sacct gave no answer, as a clause."""
+
+
+def parse_records(text: str, delimiter: str = "|") -> list[Record]:
+    """A step's line follows its job's."""
+    records: list[Record] = []
+    for line in text.split("\n"):
+        if len(cells := line.split(delimiter)) != len(FIELDS):
             continue
-        name, state, status, start, end, minutes = fields
-        (job_id, _, step), state = name.partition("."), state.partition(" ")[0]
-        ending = _ENDINGS.get(state, "unknown")
+        row = dict(zip(FIELDS, cells, strict=True))
+        job_id, _, step = row["JobIDRaw"].partition(".")
         if not step:
-            limit = whole_number(minutes)
-            code = whole_number(status.removesuffix(":0")) if ending in ("completed", "failed") else None
-            times = whole_number(start), whole_number(end)
-            attempts.append(Attempt(job_id, state, ending, code, *times, limit * 60 if limit else None))
-        elif ending == "oom-kill" and attempts and attempts[-1].job_id == job_id and attempts[-1].ended_at:
-            attempts[-1] = replace(attempts[-1], ending=ending)
-    return attempts
+            records.append(_record(job_id, row))
+        elif records and (records[-1].job_id, records[-1].cluster) == (job_id, row["Cluster"]):
+            records[-1] = _with_step(records[-1], _record(job_id, row), step)
+    return [_settled(record) for record in records]
 
 
-def read_attempts(job_ids: Iterable[str]) -> list[Attempt]:
+def _record(job_id: str, row: dict[str, str]) -> Record:
+    state = row["State"].partition(" ")[0]
+    ending, minutes = _ENDINGS.get(state, "unknown"), whole_number(row["TimelimitRaw"])
+    code, _, signal = row["ExitCode"].partition(":")
+    exited = ending in ("completed", "failed")
+    given = dict(part.partition("=")[::2] for part in row["AllocTRES"].split(","))
+    nodes, allocated_bytes = whole_number(given.get("node")) or 1, _bytes(given.get("mem", ""))
+    return Record(
+        job_id,
+        row["JobID"],
+        row["Cluster"],
+        row["User"],
+        row["JobName"],
+        state,
+        ending,
+        whole_number(code) if exited and signal == "0" else None,
+        whole_number(signal) or None if exited else None,
+        whole_number(row["Start"]),
+        whole_number(row["End"]),
+        minutes * 60 if minutes and minutes != _NO_LIMIT_MINUTES else None,
+        nodes,
+        allocated_bytes,
+        allocated_bytes and allocated_bytes // nodes,
+        _bytes(row["MaxRSS"]),
+    )
+
+
+def _bytes(text: str) -> int | None:
+    found = re.fullmatch(r"(\d{1,18}(?:\.\d+)?)([KMGTP]?)", text, re.ASCII)
+    return round(float(found[1]) * 1024 ** " KMGTP".index(found[2] or " ")) or None if found else None
+
+
+def _with_step(job: Record, step: Record, name: str) -> Record:
+    job = replace(job, max_rss_bytes=max(job.max_rss_bytes or 0, step.max_rss_bytes or 0) or None)
+    if name == "batch":
+        job = replace(job, limit_bytes=step.limit_bytes or job.limit_bytes)
+    if name == "batch" and step.ended_at and not job.ended_at:
+        # The script is over, so the job is, though its own line has yet to say so.
+        job = replace(job, ended_at=step.ended_at, exit_code=step.exit_code, signal=step.signal)
+        late = step.ended_at - (job.started_at or 0) >= (job.time_limit_seconds or float("inf"))
+        if job.ending != "oom-kill":
+            job = replace(job, ending="timeout" if late and step.ending == "cancelled" else step.ending)
+    return replace(job, ending="oom-kill") if step.ending == "oom-kill" else job
+
+
+def _settled(record: Record) -> Record:
+    """A kill for memory in any step is the job's ending, but only once it has ended."""
+    return (
+        replace(record, ending="running") if record.ending == "oom-kill" and not record.ended_at else record
+    )
+
+
+def ask(*options: str, seconds: float = ANSWER_SECONDS) -> Accounting:
+    delimiter = f"|{secrets.token_hex(4)}|"  # No job's name can hold it, and so forge a line.
+    command = [
+        "sacct",
+        "--duplicates",
+        "--noheader",
+        "--parsable2",
+        "--noconvert",
+        f"--delimiter={delimiter}",
+    ]
+    try:
+        answer = subprocess.run(
+            [*command, f"--format={','.join(FIELDS)}", *options],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            env=os.environ | {"SLURM_TIME_FORMAT": "%s"},
+            timeout=seconds,
+        )
+    except subprocess.TimeoutExpired:
+        return Accounting(problem=f"sacct gave no answer in {seconds:.0f} s")
+    except OSError:
+        return Accounting(problem="there is no sacct on this host")
+    if answer.returncode:
+        said = answer.stderr.decode(errors="replace").strip().rpartition("\n")[2].split(": ", 2)[-1]
+        return Accounting(problem=f"sacct failed ({printable(shorten(said, 120)) or 'with no message'})")
+    return Accounting(parse_records(answer.stdout.decode(errors="replace"), delimiter))
+
+
+def _everywhere() -> list[str]:
+    return [] if os.environ.get("SLURM_CLUSTERS") else ["--allclusters"]
+
+
+def of_jobs(job_ids: Iterable[str]) -> Accounting:
+    """Of every cluster that shares the database."""
+    wanted = sorted(filter(JOB_ID.fullmatch, set(job_ids)))
+    records: list[Record] = []
+    for first in range(0, len(wanted), _JOBS_PER_CALL):
+        answer = ask(*_everywhere(), f"--jobs={','.join(wanted[first : first + _JOBS_PER_CALL])}")
+        records += answer.records
+        if answer.problem:
+            return Accounting(records, answer.problem)
+    return Accounting(records)
+
+
+def of_period(since_seconds: float, users: Sequence[str], *options: str, seconds: float) -> Accounting:
+    """The jobs that ran in the last `since_seconds`, in one call."""
+    who = f"--user={','.join(users)}" if users else "--allusers"
+    period = f"--starttime=now-{since_seconds:.0f}", "--endtime=now"
+    answer = ask(*_everywhere(), who, *period, *options, seconds=seconds)
+    return answer._replace(records=[record for record in answer.records if record.started_at])
+
+
+def of_target(target: str, cluster_hint: str = "") -> Accounting:
+    """The attempts and tasks that a user means by one ID. A cluster quoted in the hint comes first."""
+    answer = _once_settled(target)
+    records = [one for one in answer.records if f'"{one.cluster}"' in cluster_hint] or answer.records
+    records = [one for one in records if one.user == own_name()] or records
+    if len(clusters := sorted({one.cluster for one in records})) > 1:
+        local = {one.cluster for one in ask(f"--jobs={target}").records}
+        records = [one for one in records if one.cluster in local]
+        if len({one.cluster for one in records}) != 1:
+            choices = " or ".join(f"SLURM_CLUSTERS={cluster}" for cluster in clusters)
+            raise InputError(f"There is a job {target} on {len(clusters)} clusters. Choose with {choices}.")
+    if not records:
+        return answer
+    # IDs come round again, and sacct then lists the earlier jobs too.
+    latest = max(records, key=lambda one: one.started_at or float("inf"))
+    same = [one for one in records if one.user == latest.user]
+    return Accounting([one for one in same if one.name == latest.name or "+" in one.label or one.array[0]])
+
+
+def _once_settled(target: str) -> Accounting:
+    """Slurm's own scripts know that their job is over before sacct does."""
+    context, mail = (os.environ.get(name, "") for name in ("SLURM_SCRIPT_CONTEXT", "SLURM_JOB_MAIL_TYPE"))
+    over = os.environ.get("SLURM_JOB_ID") if "epilog_slurm" in context or mail else None
+    give_up_at = time.monotonic() + _SETTLE_SECONDS
+    while True:
+        answer = of_jobs([target])
+        own = [one for one in answer.records if one.job_id == over]
+        unsettled = over is not None and (not answer.records or any(not one.ended_at for one in own))
+        if answer.problem or not unsettled or time.monotonic() > give_up_at:
+            return _as_mailed(target) or answer if answer.problem or unsettled else answer
+        time.sleep(_SETTLE_STEP_SECONDS)
+
+
+def _as_mailed(target: str) -> Accounting | None:
+    """What Slurm tells its MailProg of one job. Of an array it tells only the last task."""
+    told = {name.removeprefix("SLURM_"): value for name, value in os.environ.items()}
+    label = told.get("JOB_ID", "")
+    if array := told.get("ARRAY_JOB_ID"):
+        label = f"{array}_{told.get('ARRAY_TASK_ID')}"
+    ran = re.fullmatch(r"(?:(\d+)-)?(\d\d):(\d\d):(\d\d)", told.get("JOB_RUN_TIME", ""))
+    if label != target or not ran:
+        return None
+    seconds = sum(
+        int(part or 0) * unit for part, unit in zip(ran.groups(), (86400, 3600, 60, 1), strict=True)
+    )
+    names = {"Cluster": "CLUSTER_NAME", "User": "JOB_USER", "State": "JOB_STATE", "JobName": "JOB_NAME"}
+    row = {field: told.get(names.get(field, ""), "") for field in FIELDS}
+    row |= {"JobID": label, "Start": f"{time.time() - seconds:.0f}", "End": f"{time.time():.0f}"}
+    return Accounting([_record(told.get("JOB_ID", ""), row)])
+
+
+def own_name() -> str:
+    with suppress(KeyError, OSError):  # A container may run as a uid that has none.
+        return getpass.getuser()
+    return str(os.getuid())
+
+
+def read_attempts(job_ids: Iterable[str]) -> Sequence[Record]:
     """Empty where there is no sacct, or no accounting behind it."""
-    wanted, attempts = sorted(set(job_ids)), []
-    for start in range(0, len(wanted), _JOBS_PER_CALL):
-        jobs = ",".join(wanted[start : start + _JOBS_PER_CALL])
-        try:
-            answer = subprocess.run(
-                [*_COMMAND, f"--jobs={jobs}"],
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                errors="replace",
-                env=os.environ | {"SLURM_TIME_FORMAT": "%s"},
-                timeout=_ANSWER_SECONDS,
-            )
-        except (OSError, subprocess.TimeoutExpired):
-            break
-        attempts += parse_attempts(answer.stdout)
-    return attempts
+    return of_jobs(job_ids).records
 
 
-def attempt_of(task: Task, attempts: Sequence[Attempt]) -> Attempt | None:
-    """By time as well as by ID, since requeues share an ID, IDs wrap, and other clusters have them too."""
-    began = task.started_at or 0.0
+def nearest(records: Iterable[Record], began_at: float) -> Record | None:
+    """By time, since requeues share an ID, IDs wrap, and other clusters have them too."""
+    started = (record for record in records if record.started_at)
+    best = min(
+        started,
+        key=lambda one: (max(one.seconds_outside(began_at), 0), abs(began_at - (one.started_at or 0))),
+        default=None,
+    )
+    return best if best and best.seconds_outside(began_at) <= CLOCK_SKEW_SECONDS else None
 
-    def seconds_outside(attempt: Attempt) -> float:
-        return max((attempt.started_at or 0) - began, began - (attempt.ended_at or began))
 
-    same = [attempt for attempt in attempts if attempt.job_id == task.job_id and attempt.started_at]
-    nearest = min(same, key=seconds_outside, default=None)
-    return nearest if nearest and seconds_outside(nearest) <= _CLOCK_SKEW_SECONDS else None
-
-
-def with_accounting(task: Task, attempts: Sequence[Attempt], whole_job: bool) -> Task:
+def with_accounting(task: Task, records: Sequence[Record], whole_job: bool) -> Task:
     """A job's exit code says nothing of one command in it, but what ended the job ended the command."""
-    attempt = attempt_of(task, attempts)
-    if attempt is None:
+    record = nearest((one for one in records if one.job_id == task.job_id), task.started_at or 0.0)
+    if record is None:
         return task
-    if task.time_limit_seconds is None and attempt.time_limit_seconds and attempt.started_at:
-        deadline_at = attempt.started_at + attempt.time_limit_seconds
-        task = replace(task, time_limit_seconds=deadline_at - (task.started_at or attempt.started_at))
+    if task.time_limit_seconds is None and record.time_limit_seconds and record.started_at:
+        deadline_at = record.started_at + record.time_limit_seconds
+        task = replace(task, time_limit_seconds=deadline_at - (task.started_at or record.started_at))
     cut_short = task.ending in ("unknown", "running")
-    if attempt.ending in ("completed", "failed") and cut_short:
+    if record.ending in ("completed", "failed") and cut_short:
         if not whole_job:
             return replace(task, ending="unknown")
-        return replace(task, ending=attempt.ending, exit_code=attempt.exit_code)
-    if attempt.ending in _IMPOSED and (task.ending != "bus-error" or attempt.ending == "oom-kill"):
-        return replace(task, ending=attempt.ending)
+        return replace(task, ending=record.ending, exit_code=record.exit_code)
+    if record.ending in _IMPOSED and (task.ending != "bus-error" or record.ending == "oom-kill"):
+        return replace(task, ending=record.ending)
     return task

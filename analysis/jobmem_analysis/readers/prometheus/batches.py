@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from jobmem_analysis.readers.prometheus.client.promql import one_of
+from jobmem_analysis.readers.prometheus.client.store import PIECE_SAMPLES, Period, Store
 from jobmem_analysis.readers.prometheus.labels import by_job, own
 from jobmem_analysis.readers.prometheus.matrix import Series
 from jobmem_analysis.readers.prometheus.node_attempts import (
@@ -11,8 +13,7 @@ from jobmem_analysis.readers.prometheus.node_attempts import (
     cut_into_attempts,
     without_replicas,
 )
-from jobmem_analysis.readers.prometheus.promql import one_of
-from jobmem_analysis.readers.prometheus.store import PIECE_SAMPLES, Period, Store
+from jobmem_analysis.readers.prometheus.reduction import thinned
 from jobmem_exporter.base.catalogue import JOB_HELD, JOB_START
 
 # Keeps a selector short enough for the server to match quickly.
@@ -46,26 +47,39 @@ def in_batches(places: Sequence[Place]) -> Iterator[Sequence[Place]]:
     return (places[first : first + _BATCH_PLACES] for first in range(0, len(places), _BATCH_PLACES))
 
 
-def measure(store: Store, places: Sequence[Place], period: Period) -> Iterator[list[Measured]]:
+def measure(
+    store: Store, places: Sequence[Place], period: Period, thin: bool = False
+) -> Iterator[list[Measured]]:
     """For each place in turn, the attempts that reach into the period, each from its start."""
     for batch in in_batches(places):
         starts = store.summary("min", store.selector(JOB_START, *matchers(batch)), period)
         earliest = min([period.start, *(float(start.values.min()) for start in starts)])
         life = Period(max(earliest, period.start - _LONGEST_JOB_SECONDS), period.end)
-        for measured in _fetch(store, batch, life):
+        for measured in _fetch(store, batch, life, thin):
             yield [one for one in measured if one.on_node.last_seen_at >= period.start]
 
 
-def _fetch(store: Store, places: Sequence[Place], life: Period) -> Iterator[list[Measured]]:
-    wanted = matchers(places)
-    if len(places) > 1 and store.count(store.selector(JOB_HELD, *wanted), life) > PIECE_SAMPLES:
-        yield from _fetch(store, places[: len(places) // 2], life)
-        yield from _fetch(store, places[len(places) // 2 :], life)
+def _fetch(store: Store, places: Sequence[Place], life: Period, thin: bool) -> Iterator[list[Measured]]:
+    selector = store.selector(JOB_HELD, *matchers(places))
+    if len(places) > 1 and store.count(selector, life) > PIECE_SAMPLES:
+        yield from _fetch(store, places[: len(places) // 2], life, thin)
+        yield from _fetch(store, places[len(places) // 2 :], life, thin)
         return
-    found = {metric: by_job(store.samples(store.selector(metric, *wanted), life)) for metric in JOB_METRICS}
+    held = by_job(store.samples(selector, life))
+    jobs = thinned(store, matchers(places), held, life) if thin else {}
+    sampled = {_place(some[0]) for some in held.values()}
+    raw = {_place(some[0]) for key, some in held.items() if key not in jobs}
+    if rest := [place for place in places if place in raw or place not in sampled]:
+        found = {
+            metric: by_job(store.samples(store.selector(metric, *matchers(rest)), life))
+            for metric in JOB_METRICS
+            if metric != JOB_HELD
+        } | {JOB_HELD: held}
+        keys = {key for key in (*held, *found[JOB_START]) if key not in jobs}
+        jobs |= {key: {metric: found[metric].get(key, []) for metric in JOB_METRICS} for key in sorted(keys)}
     attempts: dict[Place, list[Measured]] = {place: [] for place in places}
-    for key, held in found[JOB_HELD].items():
-        if (place := _place(held[0])) in attempts:
-            attempts[place] += cut_into_attempts(*key, {metric: found[metric][key] for metric in JOB_METRICS})
+    for (jobid, origin), series in jobs.items():
+        if (place := Place(jobid, dict(origin).get("instance", ""))) in attempts:
+            attempts[place] += cut_into_attempts(jobid, origin, series)
     for measured in attempts.values():
         yield without_replicas(measured)

@@ -6,16 +6,16 @@ from dataclasses import replace
 import numpy as np
 
 from jobmem_analysis.model.run import Run
-from jobmem_analysis.readers.prometheus.api import RefusedError
-from jobmem_analysis.readers.prometheus.matrix import Series, check_series_count, merged, run_from_series
-from jobmem_analysis.readers.prometheus.promql import SELECTOR
-from jobmem_analysis.readers.prometheus.store import (
+from jobmem_analysis.readers.prometheus.client.api import RefusedError
+from jobmem_analysis.readers.prometheus.client.promql import SELECTOR
+from jobmem_analysis.readers.prometheus.client.store import (
     LOOKBACK_SECONDS,
     MAX_SAMPLES,
     PIECE_SAMPLES,
     Period,
     Store,
 )
+from jobmem_analysis.readers.prometheus.matrix import Series, check_series_count, merged, run_from_series
 from jobmem_exporter.base.errors import InputError, NotFoundError, ServiceError
 from jobmem_exporter.base.units import duration
 

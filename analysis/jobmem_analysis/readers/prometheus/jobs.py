@@ -1,12 +1,14 @@
-"""Node attempts on nodes, gathered into attempts, and attempts into jobs. No I/O."""
+"""What the nodes and Slurm know, gathered into attempts, and attempts into jobs. No I/O."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from jobmem_analysis.model.run import Ending, Task, Track
+from jobmem_analysis.readers.prometheus.client.store import LOOKBACK_SECONDS
+from jobmem_analysis.readers.prometheus.labels import Origin
 from jobmem_analysis.readers.prometheus.node_attempts import NodeAttempt
-from jobmem_analysis.readers.prometheus.store import LOOKBACK_SECONDS
+from jobmem_analysis.readers.sacct import Record, nearest
 from jobmem_exporter.base.schedulers import whole_number
 
 # A requeued job seldom waits longer than this, and a job ID seldom comes round again sooner.
@@ -17,58 +19,96 @@ _MISSED_SCRAPES = 3
 
 @dataclass(frozen=True, eq=False)
 class Attempt:
-    """One attempt of a job, on all of its nodes."""
+    """One attempt of a job, on all of its nodes. Metrics know it, or Slurm's record does, or both."""
 
     on_nodes: tuple[NodeAttempt, ...]
     number: int = 0
     requeued: bool = False
+    record: Record | None = None
 
     @property
-    def first(self) -> NodeAttempt:
-        return self.on_nodes[0]
+    def jobid(self) -> str:
+        return self.record.job_id if self.record else self.on_nodes[0].jobid
+
+    @property
+    def scheduled(self) -> bool:
+        return bool(self.record) or self.on_nodes[0].scheduled
+
+    @property
+    def cluster(self) -> Origin:
+        """The site's labels that name it."""
+        return self.on_nodes[0].cluster if self.on_nodes else ()
 
     @property
     def started_at(self) -> float:
-        return self.first.started_at
+        starts = [on_node.started_at for on_node in self.on_nodes[:1]]
+        return min([*starts, self.record.started_at] if self.record and self.record.started_at else starts)
 
     @property
     def last_seen_at(self) -> float:
-        return max(on_node.last_seen_at for on_node in self.on_nodes)
+        return max((on_node.last_seen_at for on_node in self.on_nodes), default=self.started_at)
 
     @property
     def deadline_at(self) -> float | None:
+        if self.record and self.record.time_limit_seconds:
+            return self.started_at + self.record.time_limit_seconds
         return next((on_node.deadline_at for on_node in self.on_nodes if on_node.deadline_at), None)
 
+    @property
+    def unmeasured_nodes(self) -> int:
+        return max(0, self.record.nodes - len({one.node for one in self.on_nodes})) if self.record else 0
+
     def label(self, name: str) -> str | None:
-        """An info label, from whichever node knows it."""
+        """An info label, from Slurm's record or else from whichever node knows it."""
+        if record := self.record:
+            array, index = record.array
+            known = {"user": record.user, "job_name": record.name, "scheduler": "slurm"}
+            known |= {"array_job_id": array or "", "array_index": "" if index is None else str(index)}
+            if name in known:
+                return known[name] or None
         return next((on_node.info[name] for on_node in self.on_nodes if on_node.info[name]), None)
 
     @property
     def oom_killed(self) -> bool:
+        if self.record and self.record.ending in ("oom-kill", "completed"):
+            return self.record.ending == "oom-kill"
         return any(on_node.oom_killed for on_node in self.on_nodes)
 
     def ending(self, now: float) -> Ending:
+        if self.record and self.record.ending not in ("running", "unknown"):
+            return self.record.ending
         if not self.requeued and any(is_running(on_node, now) for on_node in self.on_nodes):
             return "running"
         if self.oom_killed:
             return "oom-kill"
+        if self.record:
+            return self.record.ending
         if self.requeued:
             return "requeued"
-        return "timeout" if self.deadline_at and self.last_seen_at >= self.deadline_at else "unknown"
+        last_at = max(on_node.over_at for on_node in self.on_nodes)
+        return "timeout" if self.deadline_at and last_at >= self.deadline_at else "unknown"
+
+    def seconds(self, now: float) -> float:
+        if self.record:
+            return max(0.0, (self.record.ended_at or now) - self.started_at)
+        return max(on_node.over_at for on_node in self.on_nodes) - self.started_at
 
     def as_task(self, tracks: Iterable[Track], now: float) -> Task:
         return Task(
             tuple(tracks),
-            job_id=self.first.jobid if self.first.scheduled else None,
+            job_id=self.jobid if self.scheduled else None,
             array_job_id=self.label("array_job_id"),
             array_index=whole_number(self.label("array_index")),
             attempt=self.number,
             name=self.label("job_name"),
             user=self.label("user"),
             ending=self.ending(now),
+            exit_code=self.record.exit_code if self.record else None,
+            signal=self.record.signal if self.record else None,
             started_at=self.started_at,
             time_limit_seconds=self.deadline_at - self.started_at if self.deadline_at else None,
             scheduler=self.label("scheduler"),
+            elapsed_seconds=self.seconds(now),
         )
 
 
@@ -81,10 +121,45 @@ def is_running(on_node: NodeAttempt, now: float) -> bool:
     return not on_node.ended and silence <= max(LOOKBACK_SECONDS, _MISSED_SCRAPES * on_node.interval_seconds)
 
 
-def gather(on_nodes: Iterable[NodeAttempt]) -> list[Job]:
-    """The jobs, in the order in which they started."""
-    namesakes: defaultdict[object, list[list[NodeAttempt]]] = defaultdict(list)
+class Ledger:
+    """Slurm's records, by the raw job ID that the metrics have."""
+
+    def __init__(self, records: Iterable[Record]) -> None:
+        self.records = [record for record in dict.fromkeys(records) if record.started_at]
+        self._clusters = {record.cluster for record in self.records}
+        self._by_id: defaultdict[str, list[Record]] = defaultdict(list)
+        for record in self.records:
+            self._by_id[record.job_id].append(record)
+
+    def record_of(self, on_node: NodeAttempt) -> Record | None:
+        """A site's cluster label counts only where it is spelled as Slurm spells a cluster."""
+        if on_node.info["scheduler"] not in ("slurm", "") or not on_node.scheduled:
+            return None
+        named = {value for _, value in on_node.cluster} & self._clusters or self._clusters
+        # An exporter that finds no name for a uid gives the number.
+        user = "" if on_node.info["user"].isdecimal() else on_node.info["user"]
+        same = (one for one in self._by_id.get(on_node.jobid, ()) if user in ("", one.user))
+        return nearest((one for one in same if one.cluster in named), on_node.started_at)
+
+
+def gather(on_nodes: Iterable[NodeAttempt], records: Iterable[Record] = ()) -> list[Job]:
+    """The jobs, in the order in which they started. Those that only Slurm knows are among them."""
+    ledger = Ledger(records)
+    unaccounted: list[NodeAttempt] = []
+    accounted: dict[Record, list[NodeAttempt]] = {record: [] for record in ledger.records}
     for on_node in sorted(on_nodes, key=lambda on_node: (on_node.started_at, on_node.node)):
+        record = ledger.record_of(on_node)
+        (accounted[record] if record else unaccounted).append(on_node)
+    jobs: defaultdict[object, list[Attempt]] = defaultdict(list)
+    for record in sorted(accounted, key=lambda record: record.started_at or 0):
+        jobs[record.cluster, record.job_id].append(Attempt(tuple(accounted[record]), record=record))
+    every = [*jobs.values(), *_by_metrics_alone(unaccounted)]
+    return sorted(map(_numbered, every), key=lambda job: job[0].started_at)
+
+
+def _by_metrics_alone(on_nodes: Iterable[NodeAttempt]) -> list[list[Attempt]]:
+    namesakes: defaultdict[object, list[list[NodeAttempt]]] = defaultdict(list)
+    for on_node in on_nodes:
         groups = namesakes[on_node.jobid, on_node.cluster, on_node.scheduled]
         if group := next((group for group in reversed(groups) if _joins(on_node, group)), None):
             group.append(on_node)
@@ -99,7 +174,7 @@ def gather(on_nodes: Iterable[NodeAttempt]) -> list[Job]:
                 jobs[-1].append(attempt)
             else:
                 jobs.append([attempt])
-    return sorted(map(_numbered, jobs), key=lambda job: job[0].started_at)
+    return jobs
 
 
 def _joins(on_node: NodeAttempt, group: Sequence[NodeAttempt]) -> bool:
@@ -109,14 +184,15 @@ def _joins(on_node: NodeAttempt, group: Sequence[NodeAttempt]) -> bool:
     # Another node may have lived on for up to an interval after it was last seen.
     return any(
         on_node.started_at
-        <= other.last_seen_at + (other.interval_seconds if other.node != on_node.node else 0)
+        <= (other.ended_at or other.last_seen_at)
+        + (other.interval_seconds if other.node != on_node.node else 0)
         for other in group
     )
 
 
 def _follows(earlier: Attempt, later: Attempt) -> bool:
     """Whether `later` is a requeue, and not another job with the same ID."""
-    if not later.first.scheduled or later.label("attempt") == "0":
+    if not later.scheduled or later.label("attempt") == "0":
         return False
     if _differ(earlier, later, "user", "run_id", "job_name", "array_job_id"):
         return False
@@ -132,5 +208,5 @@ def _numbered(attempts: Sequence[Attempt]) -> Job:
     job: list[Attempt] = []
     for attempt in attempts:
         number = whole_number(attempt.label("attempt")) or (job[-1].number + 1 if job else 0)
-        job.append(Attempt(attempt.on_nodes, number, requeued=attempt is not attempts[-1]))
+        job.append(replace(attempt, number=number, requeued=attempt is not attempts[-1]))
     return job

@@ -30,6 +30,15 @@ JOB_METRICS = (
     catalogue.JOB_START,
     catalogue.JOB_DEADLINE,
     catalogue.JOB_RUNNING,
+    catalogue.JOB_PEAK,
+    catalogue.JOB_END,
+)
+_OF_THE_WHOLE = (
+    catalogue.JOB_RUNNING,
+    catalogue.JOB_OOM_KILLS,
+    catalogue.JOB_DEADLINE,
+    catalogue.JOB_PEAK,
+    catalogue.JOB_END,
 )
 # A start time is worked out from the boot time, which moves a little when the clock is corrected.
 _SAME_START_SECONDS = 2
@@ -52,6 +61,13 @@ class NodeAttempt:
     deadline_at: float | None
     ended: bool
     oom_killed: bool
+    ended_at: float | None = None
+    exporter: str = "jobmem"
+
+    @property
+    def over_at(self) -> float:
+        """Its end, or as near to that as is known."""
+        return self.ended_at or self.last_seen_at
 
     @property
     def cluster(self) -> Origin:
@@ -90,12 +106,16 @@ def cut_into_attempts(
     devices = by_label(series[catalogue.JOB_GPU], "uuid")
     for started_at, begin, end in _attempts(series[catalogue.JOB_START], held.times):
         times = _between(held, begin, end).times
-        if not len(times):
-            continue
-        running, kills, deadlines = (
-            _between(_joined(series[metric]), begin, end).values
-            for metric in (catalogue.JOB_RUNNING, catalogue.JOB_OOM_KILLS, catalogue.JOB_DEADLINE)
+        running, kills, deadlines, peaks, ends = (
+            _between(_joined(series[metric]), begin, end) for metric in _OF_THE_WHOLE
         )
+        ended = end < np.inf or (len(running.values) > 0 and running.values[-1] == 0)
+        ended_at = float(ends.values[-1]) if ended and len(ends.values) else None
+        if not len(times):
+            if not len(running.times):
+                continue
+            # It lived between two scrapes, and is known only by what the exporter kept of it.
+            times = np.array([ended_at or running.times[0]])
         on_node = NodeAttempt(
             jobid,
             (origin,),
@@ -103,17 +123,30 @@ def cut_into_attempts(
             started_at=min(started_at, float(times[0])),
             last_seen_at=float(times[-1]),
             interval_seconds=float(np.median(np.diff(times))) if len(times) > 1 else 0.0,
-            deadline_at=float(deadlines[-1]) if len(deadlines) else None,
-            ended=end < np.inf or (len(running) > 0 and running[-1] == 0),
-            oom_killed=bool(kills.any()),
+            deadline_at=float(deadlines.values[-1]) if len(deadlines.values) else None,
+            ended=bool(ended),
+            oom_killed=bool(kills.values.any()),
+            ended_at=ended_at,
         )
         columns = {name: values_at(found, times) for name, found in sources.items() if found}
+        columns.setdefault("held_bytes", np.full(len(times), np.nan))
         if on_node.oom_killed:  # The count usually rises only once the job is gone.
-            columns["oom_kills"][-1] = kills.max()
+            columns["oom_kills"][-1] = kills.values.max()
+        if len(peaks.values):
+            columns["held_max_bytes"] = _highs(peaks, times, columns["held_bytes"])
         gpus = {uuid: values_at(found, times) for (uuid,), found in devices.items()}
         yield Measured(
             on_node, times, columns, {key: gpu for key, gpu in gpus.items() if np.isfinite(gpu).any()}
         )
+
+
+def _highs(peaks: Series, times: Floats, held: Floats) -> Floats:
+    """The most held since the scrape before, as far as the rises of the peak show it."""
+    rose = np.diff(peaks.values, prepend=0) > 0
+    rows = np.searchsorted(times, peaks.times[rose]).clip(max=len(times) - 1)
+    highs = held.copy()
+    np.fmax.at(highs, rows, peaks.values[rose])
+    return highs
 
 
 def _joined(series: Sequence[Series]) -> Series:
@@ -165,6 +198,8 @@ def without_replicas(measured: Sequence[Measured]) -> list[Measured]:
 
 
 def _same_start(one: NodeAttempt, other: NodeAttempt) -> bool:
+    if one.exporter != "jobmem":  # Its start is only the first scrape, which each replica makes on its own.
+        return one.started_at <= other.last_seen_at and other.started_at <= one.last_seen_at
     return abs(one.started_at - other.started_at) <= _SAME_START_SECONDS
 
 

@@ -1,25 +1,34 @@
-"""A run from the exporter's stored metrics, by job ID or run ID."""
+"""A run from stored metrics and Slurm's accounting, by job ID or run ID. Either may be missing."""
 
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from jobmem_analysis.model.run import Run
+from jobmem_analysis.model.run import Run, Task
+from jobmem_analysis.readers import sacct
 from jobmem_analysis.readers.prometheus import targets
-from jobmem_analysis.readers.prometheus.api import ask
 from jobmem_analysis.readers.prometheus.batches import Place, in_batches, matchers, measure, places_of
+from jobmem_analysis.readers.prometheus.client.api import Patience, ask
+from jobmem_analysis.readers.prometheus.client.promql import RANGED
+from jobmem_analysis.readers.prometheus.client.settings import PREFIX, read_settings
+from jobmem_analysis.readers.prometheus.client.store import MAX_SAMPLES, Period, Store
 from jobmem_analysis.readers.prometheus.expression import read_expression
-from jobmem_analysis.readers.prometheus.jobs import gather
+from jobmem_analysis.readers.prometheus.jobs import Job, Ledger, gather
 from jobmem_analysis.readers.prometheus.labels import by_job
 from jobmem_analysis.readers.prometheus.matrix import Series
+from jobmem_analysis.readers.prometheus.neighbours import DIALECTS, measure_neighbours
 from jobmem_analysis.readers.prometheus.node_attempts import Measured, NodeAttempt
-from jobmem_analysis.readers.prometheus.promql import RANGED
-from jobmem_analysis.readers.prometheus.settings import PREFIX, read_settings
-from jobmem_analysis.readers.prometheus.store import MAX_SAMPLES, Period, Store
-from jobmem_analysis.readers.prometheus.tracks import NODE_METRICS, PROCESS_METRICS, Details, build_track
-from jobmem_exporter.base.catalogue import JOB_HELD, NODE_INFO, Metric, label
+from jobmem_analysis.readers.prometheus.tracks import (
+    NODE_METRICS,
+    PROCESS_METRICS,
+    Details,
+    accounted_track,
+    build_track,
+)
+from jobmem_exporter.base.catalogue import JOB_START, NODE_INFO, Metric, label
 from jobmem_exporter.base.errors import InputError, NotFoundError, ServiceError
 from jobmem_exporter.base.text import counted
 from jobmem_exporter.base.units import duration, parse_duration
@@ -34,6 +43,9 @@ _NO_DETAILS = (
     "were read. A report on one task, or the job's dashboard, shows the others."
 )
 _CHECK_SECONDS = 10
+_MOST_NAMED = 8
+# All of one report's waiting for a server that sends nothing.
+_REPORT_SECONDS = 30
 
 
 def read_prometheus(
@@ -42,22 +54,41 @@ def read_prometheus(
     """With neither a target nor a query, the latest run of the user who asks."""
     if query and (ranged := RANGED.fullmatch(query.strip())):
         query, since = ranged["query"], since or ranged["range"]
-    store, now = Store(read_settings(url)), time.time()
+    settings, now = read_settings(url), time.time()
     period = Period(now - parse_duration(since or _DEFAULT_SINCE, "--since"), now)
     if query is None:
+        store = Store(settings, Patience(settings.timeout_seconds or _REPORT_SECONDS))
         return _read_target(store, label(target) or targets.latest_of_user(store, period), period)
     if target:
         raise InputError("Give a job or --query, not both: the query's own labels choose what is read.")
-    return read_expression(store, query.strip().encode(errors="replace").decode(), period)
+    return read_expression(Store(settings), query.strip().encode(errors="replace").decode(), period)
+
+
+def read_accounting(target: str) -> Run | None:
+    """What sacct alone knows of a job, or None."""
+    records = sacct.of_target(target).records
+    note = "For its memory, pass --prometheus URL if your site has one, or submit it with `jobmem sbatch`."
+    return _accounted_run(records, target, note) if records else None
 
 
 def check_server(url: str) -> str:
     settings = read_settings(url)
     selector = Store(settings).selector(NODE_INFO)
-    result = ask(settings, f"count by (instance) ({selector})", time.time(), _CHECK_SECONDS)
+    result = ask(settings, f"count by (instance) ({selector})", time.time(), Patience(_CHECK_SECONDS))
     if not isinstance(result, list) or not result:
+        if other := _other_exporter(Store(settings, Patience(_CHECK_SECONDS))):
+            return f"Prometheus at {settings.url} has jobs from {other}."
         raise ServiceError(f"Prometheus at {settings.url} answers, but {_no_exporter(settings.matchers)}")
     return f"Prometheus at {settings.url} scrapes jobmem's exporter on {counted(len(result), 'node')}."
+
+
+def _other_exporter(store: Store) -> str | None:
+    """Through a proxy, a user sees their own jobs and nothing of the nodes."""
+    lately = Period(time.time() - 86400, time.time())
+    metrics = {"jobmem's exporter": JOB_START.name} | {one.exporter: one.metrics["anon"] for one in DIALECTS}
+    return next(
+        (name for name, metric in metrics.items() if store.count(store.selector(metric), lately)), None
+    )
 
 
 def _no_exporter(site_matchers: str) -> str:
@@ -69,39 +100,121 @@ def _no_exporter(site_matchers: str) -> str:
 
 
 def _read_target(store: Store, target: str, period: Period) -> Run:
-    places = places_of(targets.find(store, target, period))
-    measured = {
-        one.on_node: one for some in measure(store, _all_nodes(store, places, period), period) for one in some
-    }
-    choice = targets.choose(gather(measured), target)
+    accounting = sacct.of_target(target, store.settings.matchers)
+    try:
+        measured = _measure_target(store, target, accounting.records, period)
+    except ServiceError as error:
+        if not accounting.records:
+            raise
+        return _accounted_run(accounting.records, target, str(error))
+    jobs = gather(measured, accounting.records)
+    choice = targets.choose(jobs, target, bool(store.settings.matchers))
+    if not choice.jobs and accounting.records:
+        raise _not_started(target)
     if not choice.jobs:
-        raise _not_found(store, target, period, seen=bool(places) and not measured)
-    attempts = [attempt for job in choice.jobs for attempt in job]
-    details = _read_details(
-        store, [measured[on_node] for attempt in attempts for on_node in attempt.on_nodes]
-    )
-    tasks = []
-    for attempt in attempts:
-        tracks = [
-            build_track(
-                measured[on_node],
-                attempt.started_at,
-                details.get(on_node, {}),
-                choice.notes if on_node in details else (*choice.notes, _NO_DETAILS),
-            )
-            for on_node in attempt.on_nodes
-        ]
-        tasks.append(attempt.as_task(tracks, period.end))
-    run_id = next(filter(None, (attempt.label("run_id") for attempt in attempts)), None)
+        raise _not_found(store, target, period, accounting.problem)
+    if not sacct.JOB_ID.fullmatch(target):
+        choice, accounting = _with_records(choice)
+    on_nodes = [on_node for job in choice.jobs for attempt in job for on_node in attempt.on_nodes]
+    if not on_nodes:
+        note = f"Prometheus at {store.settings.url} has nothing of it in the last {duration(period.seconds)}."
+        return _accounted_run(accounting.records, target, note)
+    notes, details, siblings = [*choice.notes, *_waiting(accounting.records)], {}, []
+    try:
+        siblings = targets.possible_siblings(store, choice.jobs, target)
+        details = _read_details(store, [measured[one] for one in on_nodes if one.exporter == "jobmem"])
+    except ServiceError as error:
+        notes.append(f"Its processes could not be read. {error}")
+    notes += _without_sacct(choice.jobs, target, accounting.problem, siblings, period.end)
+    tasks = [
+        _noted(task, notes, bool(siblings)) for task in _tasks(choice.jobs, measured, details, period.end)
+    ]
+    run_id = next(filter(None, (on_node.info["run_id"] for on_node in on_nodes)), None)
     return Run(tuple(tasks), run_id, "prometheus", title=None if run_id else f"job {target}")
 
 
-def _all_nodes(store: Store, places: Sequence[Place], period: Period) -> list[Place]:
+def _measure_target(
+    store: Store, target: str, records: Sequence[sacct.Record], period: Period
+) -> dict[NodeAttempt, Measured]:
+    jobids = {place.jobid for place in places_of(targets.find(store, target, period))}
+    jobids |= {record.job_id for record in records}
+    places = _all_nodes(store, sorted(jobids), period)
+    ours = [one for some in measure(store, places, period) for one in some]
+    others = (jobids | {target}) - {place.jobid for place in places} if records or not ours else set()
+    return {one.on_node: one for one in (*ours, *measure_neighbours(store, period, others))}
+
+
+def _with_records(choice: targets.Choice) -> tuple[targets.Choice, sacct.Accounting]:
+    """The jobs of a run ID are known only once Prometheus has named them."""
+    on_nodes = [on_node for job in choice.jobs for attempt in job for on_node in attempt.on_nodes]
+    accounting = sacct.of_jobs(one.jobid for one in on_nodes if one.info["scheduler"] == "slurm")
+    ledger = Ledger(accounting.records)
+    records = list(filter(None, map(ledger.record_of, on_nodes)))
+    return choice._replace(jobs=gather(on_nodes, records)), accounting._replace(records=records)
+
+
+def _tasks(
+    jobs: Sequence[Job],
+    measured: Mapping[NodeAttempt, Measured],
+    details: Mapping[NodeAttempt, Details],
+    now: float,
+) -> Iterator[Task]:
+    for attempt in (attempt for job in jobs for attempt in job):
+        tracks = [build_track(measured[one], attempt, details.get(one, {})) for one in attempt.on_nodes]
+        if attempt.record and not tracks:
+            yield attempt.as_task([accounted_track(attempt.record)], now)
+            continue
+        task = attempt.as_task(tracks, now)
+        if unmeasured := attempt.unmeasured_nodes:
+            task = _noted(
+                task, [f"{unmeasured} of its nodes gave no metrics, so there is no --mem advice."], True
+            )
+        left_out = details and any(one not in details for one in attempt.on_nodes)
+        yield _noted(task, [_NO_DETAILS]) if left_out else task
+
+
+def _noted(task: Task, notes: Sequence[str], partial: bool = False) -> Task:
+    tracks = (replace(one, notes=(*one.notes, *notes), partial=one.partial or partial) for one in task.tracks)
+    return replace(task, tracks=tuple(tracks))
+
+
+def _accounted_run(records: Sequence[sacct.Record], target: str, note: str) -> Run:
+    tasks = [
+        _noted(task, [note, *_waiting(records)]) for task in _tasks(gather((), records), {}, {}, time.time())
+    ]
+    if not tasks:
+        raise _not_started(target)
+    return Run(tuple(tasks), source="sacct", title=f"job {target}")
+
+
+def _not_started(target: str) -> NotFoundError:
+    return NotFoundError(f"Job {target} has not started: it is queued, or was cancelled before it ran.")
+
+
+def _waiting(records: Sequence[sacct.Record]) -> list[str]:
+    waiting = [record.label for record in records if record.state == "PENDING"]
+    return [f"Still queued: {', '.join(waiting[:_MOST_NAMED])}."] if waiting else []
+
+
+def _without_sacct(
+    jobs: Sequence[Job], target: str, problem: str | None, siblings: Sequence[str], now: float
+) -> list[str]:
+    if siblings:
+        named = ", ".join(siblings[:_MOST_NAMED]) + (" and more" if len(siblings) > _MOST_NAMED else "")
+        return [
+            f"If {target} is an array, this is only one of its tasks, and jobs {named} may be others."
+            f" Only sacct can tell, and {problem or 'it does not know the job'}. So there is no --mem advice."
+        ]
+    unknown = any(job[-1].ending(now) == "unknown" and job[-1].label("scheduler") == "slurm" for job in jobs)
+    return [f"How it ended is unknown: {problem}."] if unknown and problem else []
+
+
+def _all_nodes(store: Store, jobids: Sequence[str], period: Period) -> list[Place]:
     """A run ID is only known on the nodes where a recorder ran; the job may have had more."""
     counts = [
         count
-        for batch in in_batches(list({place.jobid: place for place in places}.values()))
-        for count in store.summary("count", store.selector(JOB_HELD, matchers(batch)[0]), period)
+        for batch in in_batches([Place(jobid, "") for jobid in jobids])
+        for count in store.summary("count", store.selector(JOB_START, matchers(batch)[0]), period)
     ]
     if (samples := sum(count.values.sum() for count in counts)) > MAX_SAMPLES:
         raise InputError(
@@ -111,24 +224,21 @@ def _all_nodes(store: Store, places: Sequence[Place], period: Period) -> list[Pl
     return places_of(counts)
 
 
-def _not_found(store: Store, target: str, period: Period, seen: bool) -> NotFoundError:
-    server = f"Prometheus at {store.settings.url}"
-    if seen:
-        return NotFoundError(
-            f"{server} knows {target}, but has no sample of its memory: it ended between two scrapes. "
-            "Record so short a job with jobmem run or jobmem sbatch."
-        )
-    problem = f"{server} has no job or run called {target} in the last {duration(period.seconds)}."
-    if not store.count(store.selector(NODE_INFO), Period(period.end - 600, period.end)):
-        return NotFoundError(f"{problem} It also {_no_exporter(store.settings.matchers)}")
-    return NotFoundError(
-        f"{problem} Check the ID, or look further back with --since. An array task that jobmem did not "
-        "wrap may be known only by its raw ID (sacct -o JobIDRaw)."
-    )
+def _not_found(store: Store, target: str, period: Period, problem: str | None) -> NotFoundError:
+    text = f"Prometheus at {store.settings.url} has no job or run called {target}"
+    text += f" in the last {duration(period.seconds)}."
+    lately = Period(period.end - 600, period.end)
+    if not store.count(store.selector(NODE_INFO), lately) and not _other_exporter(store):
+        return NotFoundError(f"{text} It also {_no_exporter(store.settings.matchers)}")
+    text += " Check the ID, or look further back with --since."
+    if problem:
+        text += f" An array task, or a very short job, may be known only to Slurm, but {problem}."
+    return NotFoundError(text)
 
 
 def _read_details(store: Store, measured: Sequence[Measured]) -> dict[NodeAttempt, Details]:
-    on_nodes = list(_worth_details(measured))
+    if not (on_nodes := list(_worth_details(measured))):
+        return {}
     life = Period(
         min(on_node.started_at for on_node in on_nodes), max(on_node.last_seen_at for on_node in on_nodes) + 1
     )
@@ -148,7 +258,7 @@ def _read_details(store: Store, measured: Sequence[Measured]) -> dict[NodeAttemp
 
 def _worth_details(measured: Sequence[Measured]) -> Iterator[NodeAttempt]:
     def late_rise(one: Measured) -> float:
-        held = one.columns["held_bytes"]
+        held = np.nan_to_num(one.columns["held_bytes"])
         return float(held[len(held) // 2 :].max() - held[: len(held) // 2 + 1].max())
 
     rows = 0.0

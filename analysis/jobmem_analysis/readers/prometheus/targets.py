@@ -1,18 +1,18 @@
 """Which stored jobs a job ID or a run ID means, on a server that many users and clusters share."""
 
-import getpass
 import re
 from collections.abc import Sequence
 from datetime import datetime
 from typing import NamedTuple
 
 from jobmem_analysis.readers.prometheus.batches import in_batches, matchers, places_of
+from jobmem_analysis.readers.prometheus.client.promql import equals
+from jobmem_analysis.readers.prometheus.client.settings import PREFIX
+from jobmem_analysis.readers.prometheus.client.store import LOOKBACK_SECONDS, Period, Store
 from jobmem_analysis.readers.prometheus.jobs import Job
 from jobmem_analysis.readers.prometheus.labels import own
 from jobmem_analysis.readers.prometheus.matrix import Series
-from jobmem_analysis.readers.prometheus.promql import equals
-from jobmem_analysis.readers.prometheus.settings import PREFIX
-from jobmem_analysis.readers.prometheus.store import Period, Store
+from jobmem_analysis.readers.sacct import own_name
 from jobmem_exporter.base.catalogue import JOB_INFO, JOB_START
 from jobmem_exporter.base.errors import InputError, NotFoundError
 from jobmem_exporter.base.text import counted
@@ -21,6 +21,8 @@ from jobmem_exporter.base.units import duration
 _ARRAY_TASK = re.compile(r"(\d+)_(\d+)")
 # The search for a user's latest job widens through these, so that it seldom reads all of their jobs.
 _RECENT_SECONDS = (3600, 86400)
+# Tasks that Slurm starts together reach their nodes within this long of one another.
+_SAME_ROUND_SECONDS = 30
 
 
 class Choice(NamedTuple):
@@ -37,7 +39,7 @@ def find(store: Store, target: str, period: Period) -> list[Series]:
 
 
 def latest_of_user(store: Store, period: Period) -> str:
-    user = getpass.getuser()
+    user = own_name()
     for seconds in (*(recent for recent in _RECENT_SECONDS if recent < period.seconds), period.seconds):
         recent = Period(period.end - seconds, period.end)
         infos = store.summary("count", store.selector(JOB_INFO, equals("user", user)), recent)
@@ -59,12 +61,40 @@ def latest_of_user(store: Store, period: Period) -> str:
     )
 
 
-def choose(jobs: Sequence[Job], target: str) -> Choice:
+def possible_siblings(store: Store, jobs: Sequence[Job], target: str) -> list[str]:
+    """Where nothing says whether a job is in an array, the jobs that would be its fellow tasks.
+
+    Slurm leaves the array's own ID to the task that starts last, and gives the others higher ones.
+    """
+    first = jobs[0][0]
+    known = first.record or first.label("attempt") or first.label("run_id")
+    user = first.label("user")
+    if known or not (user and target.isdecimal() and first.label("scheduler") == "slurm"):
+        return []
+    before = Period(first.started_at - _RECENT_SECONDS[-1], first.started_at + LOOKBACK_SECONDS)
+    infos = store.summary("count", store.selector(JOB_INFO, equals("user", user), 'attempt=""'), before)
+    later = [one for one in places_of(infos) if one.jobid.isdecimal() and int(one.jobid) > int(target)]
+    earlier_starts = (
+        start
+        for batch in in_batches(later)
+        for start in store.summary("min", store.selector(JOB_START, *matchers(batch)), before)
+        if start.values.min() <= first.started_at + _SAME_ROUND_SECONDS
+    )
+    return sorted({place.jobid for place in places_of(earlier_starts)}, key=int)
+
+
+def choose(jobs: Sequence[Job], target: str, labels_chosen: bool) -> Choice:
     """A job ID comes first, or anyone could hide a job by naming their run after it."""
-    if by_id := [job for job in jobs if target in _ids(job)]:
+    accounted = [job for job in jobs if job[-1].record]
+    by_id = [job for job in jobs if not job[-1].record and target in _ids(job)]
+    measured = any(attempt.on_nodes for job in accounted for attempt in job)
+    # Prometheus may watch a cluster that this host's sacct does not know.
+    if accounted and (measured or not by_id or not (labels_chosen or jobs[-1] in by_id)):
+        return Choice(accounted)
+    if by_id:
         return _latest_submission(_in_one_cluster(by_id, target), target)
     by_run = _own_if_any([job for job in jobs if any(one.label("run_id") == target for one in job)])
-    owners = {job[-1].label("user"): job[-1].first for job in by_run}
+    owners = {job[-1].label("user"): job[-1].on_nodes[0] for job in by_run}
     if len(owners) > 1:
         latest = ", ".join(f"{user} ({on_node.jobid} on {on_node.node})" for user, on_node in owners.items())
         raise InputError(f"Several users have a run called {target}: {latest}. Name one job by its ID.")
@@ -73,24 +103,22 @@ def choose(jobs: Sequence[Job], target: str) -> Choice:
 
 def _ids(job: Job) -> set[str | None]:
     attempt = job[-1]
-    if not attempt.first.scheduled:
+    if not attempt.scheduled:
         return set()
     array, index = attempt.label("array_job_id"), attempt.label("array_index")
-    return {attempt.first.jobid, array, f"{array}_{index}"}
+    return {attempt.jobid, array, f"{array}_{index}"}
 
 
 def _own_if_any(jobs: Sequence[Job]) -> Sequence[Job]:
-    return [job for job in jobs if job[-1].label("user") == getpass.getuser()] or jobs
+    return [job for job in jobs if job[-1].label("user") == own_name()] or jobs
 
 
 def _in_one_cluster(jobs: Sequence[Job], target: str) -> Sequence[Job]:
     for candidates in (jobs, _own_if_any(jobs)):
-        if len({job[-1].first.cluster for job in candidates}) == 1:
+        if len({job[-1].cluster for job in candidates}) == 1:
             return candidates
-    names = sorted({name for job in jobs for name, _ in job[-1].first.cluster})
-    clusters = {
-        ",".join(equals(name, dict(job[-1].first.cluster).get(name, "")) for name in names) for job in jobs
-    }
+    names = sorted({name for job in jobs for name, _ in job[-1].cluster})
+    clusters = {",".join(equals(name, dict(job[-1].cluster).get(name, "")) for name in names) for job in jobs}
     raise InputError(
         f"There is a job {target} on {len(clusters)} clusters. Choose one with "
         + " or ".join(f"{PREFIX}LABELS='{cluster}'" for cluster in sorted(clusters))
@@ -104,7 +132,7 @@ def _latest_submission(jobs: Sequence[Job], target: str) -> Choice:
 
     latest = jobs[-1]
     same = [job for job in jobs if array_of(job) == array_of(latest)] if array_of(latest)[0] else [latest]
-    chosen = list({job[-1].first.jobid: job for job in same}.values())
+    chosen = list({job[-1].jobid: job for job in same}.values())
     if len(chosen) == len(jobs):
         return Choice(chosen)
     started = datetime.fromtimestamp(chosen[0][0].started_at)

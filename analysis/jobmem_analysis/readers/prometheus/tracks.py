@@ -5,14 +5,17 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 import pandas as pd
 
+from jobmem_analysis.model.request import MARGIN_BYTES, MARGIN_SHARE
 from jobmem_analysis.model.run import Track
+from jobmem_analysis.readers.prometheus.jobs import Attempt
 from jobmem_analysis.readers.prometheus.labels import by_label, own, values_at
 from jobmem_analysis.readers.prometheus.matrix import Floats, Series
 from jobmem_analysis.readers.prometheus.node_attempts import Measured
+from jobmem_analysis.readers.sacct import Record
 from jobmem_exporter.base import catalogue
 from jobmem_exporter.base.catalogue import Metric
 from jobmem_exporter.base.text import counted
-from jobmem_exporter.base.units import duration
+from jobmem_exporter.base.units import duration, size
 
 Details = Mapping[Metric, Sequence[Series]]
 
@@ -31,12 +34,14 @@ NODE_METRICS = (*_SHM_COLUMNS.values(), *_GPU_COLUMNS.values(), catalogue.GPU_IN
 
 # A scrape or two goes missing now and then; this many is an outage worth a word.
 _GAP_SCRAPES = 5
+_LEAST_SCRAPES = 10
 
 
-def build_track(measured: Measured, zero_at: float, details: Details, notes: Sequence[str] = ()) -> Track:
-    """Its times count from `zero_at`. `details` may lack any metric."""
-    times, on_node = measured.times, measured.on_node
-    job = {"time_s": times - zero_at, **measured.columns}
+def build_track(measured: Measured, attempt: Attempt, details: Details) -> Track:
+    """Its times count from the attempt's start. `details` may lack any metric."""
+    times, on_node, zero_at = measured.times, measured.on_node, attempt.started_at
+    job = {"time_s": times - zero_at, **measured.columns, **_as_slurm_knows(measured, attempt)}
+    unseen = list(_unseen(measured, attempt))
     job |= {name: values_at(details[metric], times) for name, metric in _SHM_COLUMNS.items() if details}
     if measured.gpu_bytes:
         job["gpu_bytes"] = pd.DataFrame(measured.gpu_bytes).sum(axis=1, min_count=1).to_numpy()
@@ -48,8 +53,57 @@ def build_track(measured: Measured, zero_at: float, details: Details, notes: Seq
         node=on_node.node or None,
         totals=totals if totals in ("cgroup", "processes") else "unknown",
         tree_only=not on_node.scheduled,
-        notes=(*_gaps(measured, zero_at), *notes),
+        notes=(*_gaps(measured, zero_at), *unseen, *_caveats(measured, attempt)),
+        partial=bool(unseen),
     )
+
+
+def accounted_track(record: Record) -> Track:
+    """For a job of which nothing was measured. MaxRSS is told, but is no figure to build on."""
+    note = "Only Slurm's accounting knows this job, so there is no curve and no --mem advice."
+    if record.max_rss_bytes:
+        note += (
+            f" Its MaxRSS is {size(record.max_rss_bytes)}, which is the largest single task as Slurm polled"
+            " it: it misses spikes, and at some sites counts page cache or leaves out shared memory."
+        )
+    row = {"time_s": [0.0], "limit_bytes": [record.limit_bytes]}
+    return Track.of(pd.DataFrame(row, dtype=float), notes=(note,), partial=True)
+
+
+def _as_slurm_knows(measured: Measured, attempt: Attempt) -> dict[str, Floats]:
+    record, rows, known = attempt.record, len(measured.times), {}
+    if record and record.limit_bytes and not np.isfinite(measured.columns["held_bytes"]).any():
+        known["limit_bytes"] = np.full(rows, float(record.limit_bytes))
+    # An exporter has to infer some kills, and can lay one on a job that ended in the same second.
+    if measured.on_node.oom_killed and not attempt.oom_killed:
+        known["oom_kills"] = np.zeros(rows)
+    return known
+
+
+def _unseen(measured: Measured, attempt: Attempt) -> Iterator[str]:
+    """Why the job may have needed more than its samples show."""
+    on_node, record, columns = measured.on_node, attempt.record, measured.columns
+    if record and record.ending == "completed":
+        if "held_max_bytes" in columns and not on_node.ended:
+            yield "Prometheus has not scraped the job's end. Ask again in a minute for --mem advice."
+        if "held_max_bytes" not in columns and len(measured.times) < _LEAST_SCRAPES:
+            yield "It was scraped too seldom for its peak to be known, so there is no --mem advice."
+    if on_node.exporter != "jobmem" and np.isnan(columns["shmem_bytes"]).all():
+        cache_bytes = np.fmax.reduce(columns["cache_bytes"], initial=0.0)
+        if cache_bytes > MARGIN_BYTES + MARGIN_SHARE * columns["held_bytes"].max():
+            yield (
+                f"{on_node.exporter} does not tell shared memory from page cache. Any of its"
+                f" {size(cache_bytes)} of cache may be held, so there is no --mem advice."
+            )
+
+
+def _caveats(measured: Measured, attempt: Attempt) -> Iterator[str]:
+    on_node = measured.on_node
+    if not np.isfinite(measured.columns["held_bytes"]).any():
+        yield "It lived between two scrapes, so there is no curve. `jobmem sbatch` records so short a job."
+    elif on_node.exporter != "jobmem":
+        kills = "" if attempt.record else " Without sacct, most kills are missed too."
+        yield f"The figures are from {on_node.exporter}, which sees no peak between two scrapes.{kills}"
 
 
 def _stacked(frames: Sequence[pd.DataFrame]) -> pd.DataFrame | None:

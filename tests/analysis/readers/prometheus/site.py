@@ -88,7 +88,19 @@ def site(now):
     for jobid, shape in (("190", flat), ("191", leaking)):
         times = np.delete(span(9 * HOUR, 8 * HOUR), slice(200, 320))
         series += job_series(jobid, times, shape(times), limit=8 * GIB, ending="ended")
-    series += [one for one in job("195", HOUR, 120) if one.name != catalogue.JOB_HELD.name]
+    # Of a job that lived between two scrapes, only what the exporter keeps after its end is stored.
+    series += [
+        one._replace(times=one.times[-3:], values=np.broadcast_to(one.values, len(one.times))[-3:])
+        for one in job("195", HOUR, 120, lambda _: GIB, ending="oom-kill", user="erin")
+        if len(one.times) > 2
+    ]
+    series += job("196", 3 * HOUR, 2 * HOUR, peak=6 * GIB * (np.arange(120) == 70), user="frank")
+    times = span(5 * HOUR, 4 * HOUR)
+    for part, options in ((slice(200), {"release": "0.1.0"}), (slice(200, None), {"ending": "ended"})):
+        options |= {"started_at": times[0], "user": "erin", "limit": 8 * GIB}
+        series += job_series("197", times[part], leaking(times)[part], **options)
+    for jobid in ("201", "202", "200"):
+        series += job(jobid, 3 * HOUR, HOUR, user="grace")
     node = {"job": "jobmem", "instance": f"n1:{catalogue.DEFAULT_PORT}"}
     series += [
         Series(catalogue.NODE_INFO.name, node | {"node": "n1"}, running, 1),

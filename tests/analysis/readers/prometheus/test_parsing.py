@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from jobmem_analysis.readers.prometheus.client.settings import read_settings
 from jobmem_analysis.readers.prometheus.matrix import MAX_SERIES, run_from_matrix
-from jobmem_analysis.readers.prometheus.settings import read_settings
 from jobmem_exporter.base.errors import InputError
 from jobmem_exporter.base.units import parse_duration
 

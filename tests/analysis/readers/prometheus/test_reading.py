@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from jobmem_analysis.diagnose import diagnose
-from jobmem_analysis.readers.prometheus import check_server, read_prometheus, reading, store
+from jobmem_analysis.readers.prometheus import check_server, read_prometheus, reading
+from jobmem_analysis.readers.prometheus.client import store
 from jobmem_exporter.base import catalogue
 from jobmem_exporter.base.errors import InputError, NotFoundError, ServiceError
 from jobmem_exporter.base.units import GIB, MIB
@@ -157,22 +158,46 @@ def test_a_gap_is_explained_and_is_no_change_point(url, target, verdict):
 
 @pytest.mark.parametrize(
     ("target", "message"),
-    [("999", "Check the ID"), ("\udcff", "Check the ID"), ("195", "between two scrapes")],
+    [("999", "Check the ID"), ("\udcff", "Check the ID")],
 )
 def test_jobs_that_are_not_there(url, target, message):
     with pytest.raises(NotFoundError, match=message):
         read_prometheus(url, target)
 
 
+def test_a_job_that_no_scrape_met_alive_keeps_its_kill_and_its_peak(url):
+    diagnosis = diagnose(read_prometheus(url, "195"))
+    assert (diagnosis.ending, diagnosis.severity, diagnosis.peak_held_bytes) == ("oom-kill", "critical", GIB)
+    assert "between two scrapes" in diagnosis.worst.notes[0]
+
+
+def test_a_spike_between_scrapes_is_covered_by_the_request(url):
+    diagnosis = diagnose(read_prometheus(url, "196"))
+    assert diagnosis.run.job["held_bytes"].max() < 3 * GIB
+    assert diagnosis.run.job["held_max_bytes"].idxmax() == 70
+    assert diagnosis.recommended_bytes > diagnosis.peak_held_bytes == 6 * GIB
+
+
+def test_series_of_the_first_release_give_a_report_across_an_upgrade(url):
+    diagnosis = diagnose(read_prometheus(url, "197"))
+    assert (diagnosis.verdict, diagnosis.tasks[0].task.user, len(diagnosis.run.job)) == ("leak", "erin", 240)
+
+
+def test_without_sacct_one_task_is_not_passed_off_as_the_array(url):
+    diagnosis = diagnose(read_prometheus(url, "200"))
+    assert diagnosis.recommended_bytes is None
+    assert "only one of its tasks, and jobs 201, 202 may be others" in diagnosis.worst.notes[0]
+
+
 def test_a_large_run_gets_processes_where_it_grew(url, monkeypatch):
     monkeypatch.setattr(reading, "_DETAILED_NODES", 1)
     tasks = read_prometheus(url, "130").tasks
-    assert [task.label for task in tasks if not task.tracks[0].notes] == ["130_1"]
+    assert [task.label for task in tasks if "too large" not in task.tracks[0].notes[0]] == ["130_1"]
 
 
 def test_a_run_past_the_limit_is_refused(url, monkeypatch):
     monkeypatch.setattr(reading, "MAX_SAMPLES", 300)
-    with pytest.raises(InputError, match="360 samples"):
+    with pytest.raises(InputError, match="369 samples"):
         read_prometheus(url, "130")
 
 

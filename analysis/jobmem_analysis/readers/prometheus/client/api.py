@@ -2,23 +2,26 @@
 
 import json
 import re
+import time
+from dataclasses import dataclass
 from textwrap import shorten
 from typing import Any
 from urllib.parse import urlencode
 
 import requests
 
-from jobmem_analysis.readers.prometheus.settings import PREFIX, Settings
+from jobmem_analysis.readers.prometheus.client.settings import PREFIX, Settings
 from jobmem_exporter.base.errors import ServiceError
 
 _CONNECT_SECONDS = 10
-# Longer than the server's own two minutes, so that its explanation arrives first.
-ANSWER_SECONDS = 150
+# Requests are kept small, so a server that is silent for this long is not about to answer.
+ANSWER_SECONDS = 60
+_SLOWEST_BYTES_PER_SECOND = 500_000
 # Every proxy passes GET, but some refuse a request line of more than 4 KiB.
 _LONGEST_GET = 4000
 _TOO_MUCH = re.compile(
     r"too many (samples|points)|maxSamples|cannot select more than|not enough memory|exceed.* (limit|maximum)"
-    r"|limit .*exceeded"
+    r"|limit .*exceeded|limit \d+ violated"
 )
 
 
@@ -30,9 +33,24 @@ class TooMuchError(RefusedError):
     """A shorter range may be answered."""
 
 
-def ask(settings: Settings, query: str, at: float, patience_seconds: float = ANSWER_SECONDS) -> Any:
+@dataclass
+class Patience:
+    """How long all the requests of one piece of work may wait. A server earns more by sending data."""
+
+    seconds: float
+    waited_seconds: float = 0.0
+
+    @property
+    def left_seconds(self) -> float:
+        return self.seconds - self.waited_seconds
+
+
+def ask(settings: Settings, query: str, at: float, patience: Patience | None = None) -> Any:
     """The `data.result` of an instant query, if it is complete."""
-    response = _send(settings, [("query", query), ("time", f"{at:.3f}")], patience_seconds)
+    patience, started = patience or Patience(ANSWER_SECONDS), time.monotonic()
+    response = _send(settings, [("query", query), ("time", f"{at:.3f}")], patience)
+    earned_seconds = len(response.content) / _SLOWEST_BYTES_PER_SECOND
+    patience.waited_seconds += max(0.0, time.monotonic() - started - earned_seconds)
     try:
         answer = json.loads(response.content)
     except (ValueError, RecursionError):
@@ -49,15 +67,17 @@ def ask(settings: Settings, query: str, at: float, patience_seconds: float = ANS
     return answer["data"].get("result")
 
 
-def _send(settings: Settings, fields: list[tuple[str, str]], patience_seconds: float) -> requests.Response:
+def _send(settings: Settings, fields: list[tuple[str, str]], patience: Patience) -> requests.Response:
     short = len(urlencode(fields)) <= _LONGEST_GET
     try:
+        if patience.left_seconds <= 0:
+            raise requests.ReadTimeout
         return settings.session.request(
             "GET" if short else "POST",
             f"{settings.url}/api/v1/query",
             params=settings.parameters + (fields if short else []),
             data=None if short else fields,
-            timeout=(_CONNECT_SECONDS, patience_seconds),
+            timeout=(min(_CONNECT_SECONDS, patience.left_seconds), patience.left_seconds),
             verify=settings.authority,
             allow_redirects=False,  # They would carry tenant headers and keys to wherever they lead.
         )
@@ -65,8 +85,8 @@ def _send(settings: Settings, fields: list[tuple[str, str]], patience_seconds: f
         problem = f"TLS failed: {_cause(error)}"
         advice = f"Set {PREFIX}CA for a private authority, or {PREFIX}CERT and _KEY for a client certificate."
     except requests.ReadTimeout:
-        problem = f"no answer in {patience_seconds:.0f} s"
-        advice = "Try again when it is less busy."
+        problem = f"no answer in {patience.seconds:.0f} s"
+        advice = f"Try again when it is less busy, or set {PREFIX}TIMEOUT=5m."
     except (OSError, ValueError) as error:
         problem = _cause(error)
         advice = "Check the URL, and that the server runs and can be reached from this host."

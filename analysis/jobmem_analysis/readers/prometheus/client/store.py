@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jobmem_analysis.readers.prometheus.api import TooMuchError, ask
+from jobmem_analysis.readers.prometheus.client.api import ANSWER_SECONDS, Patience, TooMuchError, ask
+from jobmem_analysis.readers.prometheus.client.settings import Settings
 from jobmem_analysis.readers.prometheus.matrix import Series, merged, parse_matrix
-from jobmem_analysis.readers.prometheus.settings import Settings
 from jobmem_exporter.base.catalogue import Metric
 from jobmem_exporter.base.errors import ServiceError
 
@@ -41,9 +41,12 @@ class Period(NamedTuple):
 @dataclass(frozen=True)
 class Store:
     settings: Settings
+    patience: Patience | None = None
+    """For all requests together. Without it, each has its own."""
 
-    def selector(self, metric: Metric, *matchers: str) -> str:
-        return f"{metric.name}{{{','.join(filter(None, (*matchers, self.settings.matchers)))}}}"
+    def selector(self, metric: Metric | str, *matchers: str) -> str:
+        name = metric if isinstance(metric, str) else metric.name
+        return f"{name}{{{','.join(filter(None, (*matchers, self.settings.matchers)))}}}"
 
     def over(self, period: Period, before: str, after: str) -> list[Series]:
         """The answer to a query with the period's length between `before` and `after`.
@@ -74,8 +77,9 @@ class Store:
     def _pieces(self, period: Period, before: str, after: str) -> list[Series]:
         # A second more, since Prometheus 3 leaves out a range's left edge.
         query = f"{before}{math.ceil(period.seconds) + 1}s{after}"
+        patience = self.patience or Patience(self.settings.timeout_seconds or ANSWER_SECONDS)
         try:
-            return parse_matrix(_as_matrix(ask(self.settings, query, period.end)))
+            return parse_matrix(_as_matrix(ask(self.settings, query, period.end, patience)))
         except TooMuchError:
             if period.seconds <= _SHORTEST_PIECE_SECONDS:
                 raise

@@ -9,8 +9,9 @@ from urllib.parse import parse_qsl, unquote_to_bytes, urlsplit
 import requests
 from requests.auth import HTTPBasicAuth
 
-from jobmem_analysis.readers.prometheus.promql import MATCHERS
+from jobmem_analysis.readers.prometheus.client.promql import MATCHERS
 from jobmem_exporter.base.errors import InputError
+from jobmem_exporter.base.units import parse_duration
 
 PREFIX = "JOBMEM_PROMETHEUS_"
 
@@ -34,6 +35,7 @@ class Settings:
     """Whose certificates to trust: a file or folder, or True for the usual ones."""
     matchers: str
     """What every selector of jobmem's metrics must also match; may be empty."""
+    timeout_seconds: float | None = None
 
 
 def read_settings(url: str) -> Settings:
@@ -62,7 +64,9 @@ def read_settings(url: str) -> Settings:
     extra = parse_qsl(parts.query) + parse_qsl(_setting("PARAMS"))
     parameters = [pair for pair in _EXACT_ANSWERS.items() if pair[0] not in dict(extra)] + extra
     shown = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path.rstrip('/')}"
-    return Settings(shown.removesuffix("/api/v1"), session, parameters, _path("CA") or True, _matchers())
+    timeout = parse_duration(_setting("TIMEOUT"), f"{PREFIX}TIMEOUT") if _setting("TIMEOUT") else None
+    authority = _path("CA") or True
+    return Settings(shown.removesuffix("/api/v1"), session, parameters, authority, _matchers(), timeout)
 
 
 def _headers() -> dict[str, str]:

@@ -1,0 +1,1 @@
+"""Asking a Prometheus-compatible server for samples, whatever they are of."""

@@ -1,0 +1,112 @@
+"""`scan --by`: what each user, or each recurring job, asked for and held."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from jobmem.scan.ranking import ScannedJob
+from jobmem_analysis.advice.request import request_for_peaks
+from jobmem_analysis.readers.prometheus.client.store import Period
+from jobmem_exporter.base.request_syntax import memory_option
+from jobmem_exporter.base.units import GIB
+
+By = Literal["user", "name"]
+
+
+@dataclass(frozen=True)
+class Usage:
+    """The fields are those of the JSON and the CSV. Hours count only within the period."""
+
+    user: str | None
+    name: str | None
+    jobs: int
+    measured_jobs: int
+    requested_gib_hours: float
+    held_gib_hours: float | None
+    unused_gib_hours: float | None
+    """Of the measured jobs that have a limit."""
+    kills: int
+    leaks: int
+    peak_held_bytes: int | None
+    limit_bytes: int | None
+    """That of the latest job."""
+    request_bytes: int | None
+    request: str | None
+
+
+def usage(jobs: Sequence[ScannedJob], period: Period, by: By) -> list[Usage]:
+    """The most wasteful first. Two users' jobs of one name are different jobs."""
+    groups: defaultdict[tuple[str | None, str | None], list[ScannedJob]] = defaultdict(list)
+    for job in jobs:
+        name = job.task.name or job.attempt.label("run_id")
+        groups[job.task.user, name if by == "name" else None].append(job)
+    rows = [_total(*key, some, period) for key, some in groups.items()]
+    return sorted(rows, key=lambda row: (-(row.unused_gib_hours or 0), -row.requested_gib_hours))
+
+
+def _total(user: str | None, name: str | None, jobs: Sequence[ScannedJob], period: Period) -> Usage:
+    hours = [(_requested(job, period), _held(job, period)) for job in jobs]
+    measured = [(requested, held) for requested, held in hours if held is not None]
+    unused = [max(0.0, requested - held) for requested, held in measured if requested]
+    latest = max(jobs, key=lambda job: job.attempt.started_at)
+    peaks = [node.peak_held_bytes for job in jobs for node in job.nodes if node.peak_held_bytes]
+    request_bytes = _request_bytes(jobs, peaks) if name else None
+    return Usage(
+        user,
+        name,
+        len(jobs),
+        len(measured),
+        round(sum(requested for requested, _ in hours), 6),
+        round(sum(held for _, held in measured), 6) if measured else None,
+        round(sum(unused), 6) if unused else None,
+        sum(job.attempt.oom_killed for job in jobs),
+        sum(any(node.verdict == "leak" for node in job.nodes) for job in jobs),
+        max(peaks, default=None),
+        latest.nodes[0].limit_bytes,
+        request_bytes,
+        memory_option(request_bytes, latest.task.scheduler) if request_bytes else None,
+    )
+
+
+def _hours(start_at: float, end_at: float, period: Period) -> float:
+    return max(0.0, min(end_at, period.end) - max(start_at, period.start)) / 3600
+
+
+def _hours_of(job: ScannedJob, period: Period) -> float:
+    return _hours(job.attempt.started_at, job.attempt.started_at + job.task.seconds, period)
+
+
+def _requested(job: ScannedJob, period: Period) -> float:
+    allocated_bytes = job.attempt.record.allocated_bytes if job.attempt.record else None
+    # The limit of a command outside a scheduler is its login's, which nobody asked for.
+    limit_bytes = sum(node.limit_bytes or 0 for node in job.nodes) if job.attempt.scheduled else 0
+    return (allocated_bytes or limit_bytes) / GIB * _hours_of(job, period)
+
+
+def _held(job: ScannedJob, period: Period) -> float | None:
+    parts = []
+    for node in job.nodes:
+        if (on_node := node.on_node) and node.mean_held_bytes is not None:
+            end_at = on_node.ended_at or (period.end if job.running else on_node.last_seen_at)
+            hours = min(_hours(on_node.started_at, end_at, period), _hours_of(job, period))
+            parts.append(node.mean_held_bytes / GIB * hours)
+    return sum(parts) if parts else None
+
+
+def _request_bytes(jobs: Sequence[ScannedJob], peaks: Sequence[int]) -> int | None:
+    """None unless a run finished. A kill's need is unknown, unless a run has since finished with more."""
+    needs = [
+        max(node.required_bytes or 0 for node in job.nodes)
+        for job in jobs
+        if not job.attempt.unmeasured_nodes and all(node.required_bytes for node in job.nodes)
+    ]
+    killed_at = [
+        node.limit_bytes or node.peak_held_bytes or float("inf")
+        for job in jobs
+        if job.attempt.oom_killed
+        for node in job.nodes
+    ]
+    if not needs or max(killed_at, default=0) >= max(needs):
+        return None
+    return request_for_peaks([*needs, *peaks])
