@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -129,8 +131,8 @@ def test_a_script_with_no_functions_has_its_library_calls():
 
 def test_a_notebook_s_cells_are_phases():
     track = job(
-        (3, 100, "ipykernel/app.py:start, cell 1:<module>"),
-        (9, 900, "ipykernel/app.py:start, cell 2:<module>, fit"),
+        (3, 100, "ipykernel/app.py:start, notebook cell 1:<module>"),
+        (9, 900, "ipykernel/app.py:start, notebook cell 2:<module>, fit"),
     )
     assert table(track) == {"cell 1": (1, 100, 0), "cell 2": (1, 900, 800)}
 
@@ -149,3 +151,39 @@ def test_stacks_divide_a_mark_that_covers_several_phases():
 def test_one_function_makes_no_phases():
     assert phases_of(job((30, 100, "<module>, main, work"))) == ()
     assert phases_of(Track.of(pd.DataFrame(), marks=(Mark(1, "a"),))) == ()
+
+
+def tallied(*samples):
+    """As late in a long job, where each sample adds up the readings of some minutes."""
+    stacks = tuple(
+        StackSample(
+            start, end, 1, tuple(map(frame, calls.split(", "))), readings, 0, grown * MIB, True, 900 * MIB
+        )
+        for start, end, readings, grown, calls in sorted(samples)
+    )
+    track = replace(job((1200, 100, "")), inspection=Inspection(stacks=stacks))
+    visits = sorted(
+        (visit.start_seconds, visit.label) for phase in phases_of(track) for visit in phase.visits
+    )
+    return [(round(seconds), label) for seconds, label in visits]
+
+
+def test_a_phase_shows_within_a_tally_of_the_calls_around_it():
+    assert tallied(
+        (0, 599, 300, 0, "main, train, next_batch"),
+        (1, 598, 250, 0, "main, train, update"),
+        (50, 500, 3, 0, "main, log"),
+        (200, 260, 60, 0, "main, validate"),
+        (600, 1199, 300, 0, "main, train, update"),
+        (601, 1198, 300, 0, "main, train, next_batch"),
+    ) == [(0, "train()"), (200, "validate()"), (260, "train()")]
+
+
+def test_a_brief_call_is_a_phase_only_if_it_takes_much_memory():
+    def around(grown):
+        return tallied(
+            (0, 600, 600, 0, "train"), (600.2, 600.9, 9, grown, "save"), (601, 900, 300, 0, "score")
+        )
+
+    assert [label for _, label in around(800)] == ["train()", "save()", "score()"]
+    assert [label for _, label in around(1)] == ["train()", "score()"]

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from jobmem_exporter.base.frameworks import framework_phase
 from jobmem_slurm.inspector.cpython.interpreter import Frame, Interpreter
 from jobmem_slurm.inspector.cpython.loops import in_loop
 from jobmem_slurm.inspector.cpython.origins import Origin, Source, source_of
@@ -29,6 +30,8 @@ def summarise(python: Interpreter, frames: list[Frame]) -> tuple[Step, ...]:
     kept = {0, *users, *(place + 1 for place in users), *called[:_CALLED]}
     kept.update(range(len(frames) - _INNERMOST, len(frames)))
     kept.update([place for place, source in enumerate(sources) if source.name.startswith(_IMPORTING)][:1])
+    phases = [framework_phase(s.package, s.name, f.code.name) for s, f in zip(sources, frames, strict=True)]
+    kept.update(phases.index(phase) for phase in set(phases) if phase)
     steps: list[Step] = []
     for place, (frame, source) in enumerate(zip(frames, sources, strict=True)):
         looping = in_loop(python, frame)

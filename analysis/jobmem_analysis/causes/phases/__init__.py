@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jobmem_analysis.causes.stack_phases import IMPORTS, Stretch, stack_stretches
+from jobmem_analysis.causes.phases.from_stacks import Stretch, stack_stretches
+from jobmem_analysis.causes.phases.timeline import IMPORTS
 from jobmem_analysis.model.columns import Floats, values
 from jobmem_analysis.model.phases import Phase, Source, Visit
 from jobmem_analysis.model.run import Mark, Track
