@@ -11,6 +11,7 @@ from jobmem_exporter.base.text import printable
 COMMANDS = (
     "run",
     "sbatch",
+    "attach",
     "watch",
     "report",
     "list",

@@ -11,6 +11,7 @@ WITNESS_COMMAND = ("cat", "-", "/dev/null")
 ENTRY = "jobmem_slurm.entry"
 SUPERVISOR = "jobmem_slurm.supervisor.supervisor"
 RECORDER = "jobmem_slurm.recorder.recorder"
+ATTACHED = "jobmem_slurm.recorder.attached"
 INSPECTOR = "jobmem_slurm.inspector.inspector"
 NODE_ENTRY = "jobmem_slurm.recorder.node_entry"
 NVML_READER = "jobmem_exporter.sources.nvml"

@@ -22,13 +22,14 @@ def command(prometheus: str | None, exporter: str | None) -> None:
 
     Run it inside a job (srun jobmem doctor) to see what a job sees. Exits 1 if a check fails.
     """
-    from jobmem.doctor import machine, site
+    from jobmem.doctor import inspection, machine, site
 
     width = max(2 * _INDENT, min(_WIDEST, shutil.get_terminal_size((_WIDEST, 0)).columns)) - _INDENT
     failed = False
     for check in chain(
         machine.check_processes(),
         machine.check_cgroup(),
+        inspection.check_inspection(),
         machine.check_shm(),
         machine.check_gpu(),
         machine.check_recordings(),

@@ -47,8 +47,12 @@ def _trial() -> str | None:
                 " whether a security policy denies ptrace access."
             )
         try:
-            return None if find_interpreter(memory) else f"No CPython was found in {sys.executable}. Use another."
+            return (
+                None
+                if find_interpreter(memory)
+                else f"No CPython was found in {sys.executable}. Use another."
+            )
         except Refusal as refusal:
-            return f"This build of Python {refusal.version} cannot be read. Run jobs with a standard CPython 3.9 to 3.14."
+            return f"This build of Python {refusal.version} cannot be read. Use a standard 3.9 to 3.14."
         finally:
             memory.close()

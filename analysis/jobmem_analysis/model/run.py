@@ -109,6 +109,8 @@ class Task:
     started_at: float | None = None
     time_limit_seconds: float | None = None
     scheduler: str | None = None
+    attached: bool = False
+    """Only a stretch of it was watched, and its times count from the start of that."""
     elapsed_seconds: float | None = None
     """Where its end is known apart from its samples, which may stop a scrape short of it."""
 

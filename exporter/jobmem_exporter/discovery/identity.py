@@ -46,6 +46,8 @@ def parse_tag(command_line: bytes) -> Header | None:
                 check_run_id(tag.run_id)
             except (ValueError, RecursionError, InputError):
                 return None
+            if tag.attached:  # A visitor does not name the job.
+                return None
             texts = {name: value for name, value in tag._asdict().items() if isinstance(value, str)}
             return Header.from_fields(tag._asdict() | {n: text[:LONGEST_LABEL] for n, text in texts.items()})
     return None

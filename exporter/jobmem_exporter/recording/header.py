@@ -31,6 +31,8 @@ class Header(NamedTuple):
     explain: bool = False
     cores: int | None = None
     """How many the job may run on."""
+    attached: bool = False
+    """It joined a job that was already running, and saw only a stretch of it."""
 
     def to_argument(self) -> str:
         return ARGUMENT_PREFIX + json.dumps(self._asdict(), separators=(",", ":"))

@@ -73,6 +73,7 @@ def new_stem(folder: str, header: Header) -> str:
         if in_array
         else header.job_id or "local"
     )
+    job = "local" if header.attached else job  # A glimpse must not hide the job's whole history.
     parts = ("+".join(map(file_name, job.split("+"))), file_name(header.node), os.urandom(6).hex())
     return os.path.join(folder, ".".join(part.replace(".", "%2E")[:80] for part in parts))
 

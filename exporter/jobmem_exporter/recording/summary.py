@@ -64,6 +64,8 @@ def summarise(path: str) -> RecordingSummary | None:
         end = next(filter(None, map(end_of, last)), None)
         verdict = next((str(record["verdict"]) for record in last if "verdict" in record), None)
         if end:
+            # `attach` left it running, which says nothing of now.
+            end = end._replace(ending="unknown") if end.ending == "running" else end
             return RecordingSummary(
                 header, end.seconds, end.ending, end.peak_bytes, verdict, surely_over=True
             )

@@ -25,13 +25,18 @@ READY = b"jobmem-ready"
 # The job waits this long at most for its recorders to start.
 _START_SECONDS = 10.0
 # With these the step holds no CPU, memory or GPU against the user's steps, and its failure ends nothing.
-_STEP_OPTIONS = (
+STEP_OPTIONS = (
     *["--overlap", "--ntasks-per-node=1", "--cpus-per-task=1", "--mem=0", "--cpu-bind=none", "--mpi=none"],
     *["--input=all", "--export=ALL", "--kill-on-bad-exit=0", "--wait=0", "--no-kill", "--job-name=jobmem"],
 )
 # srun would apply the job's other settings, such as tasks per GPU, to our step.
 _DROPPED_PREFIXES = ("SLURM_", "SRUN_", "_SLURM_")
 _KEPT = ("SLURM_JOB_ID", "SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTER_NAME", "SLURM_JWT")
+
+
+def step_environment() -> dict[str, str]:
+    ours = (name for name in os.environ if name in _KEPT or not name.startswith(_DROPPED_PREFIXES))
+    return {name: os.environ[name] for name in ours}
 
 
 class _Srun:
@@ -42,11 +47,7 @@ class _Srun:
 
     def __init__(self, plan: Plan, step: Step) -> None:
         self.step, self._requests = step, list(step.gpu_requests)
-        self._environment = {
-            name: value
-            for name, value in os.environ.items()
-            if name in _KEPT or not name.startswith(_DROPPED_PREFIXES)
-        }
+        self._environment = step_environment()
         self._environment[PLAN_VARIABLE] = json.dumps(plan.to_arguments())
         self._environment[gpus.GIVEN_VARIABLE] = str(step.gpus)
         self._start()
@@ -70,7 +71,7 @@ class _Srun:
             self._start()
 
     def _start(self) -> None:
-        options = [*_STEP_OPTIONS, *self.step.placement(), *self._requests.pop(0)]
+        options = [*STEP_OPTIONS, *self.step.placement(), *self._requests.pop(0)]
         command = ["srun", *options, *python_command(NODE_ENTRY)]
         self.heard, self.ended = b"", False
         orders, self.orders = os.pipe()

@@ -6,7 +6,7 @@ import signal
 
 from jobmem_exporter.base.endings import Ending
 from jobmem_exporter.base.sample import Sample
-from jobmem_exporter.recording.format import End, end_line, left_running_line
+from jobmem_exporter.recording.format import End, end_line
 from jobmem_exporter.recording.rows import reading_seconds
 from jobmem_exporter.sampling.gpu_watcher import GpuWatcher
 from jobmem_exporter.sampling.sampler import Sampler
@@ -94,8 +94,6 @@ def _record(plan: Plan, scope: WholeJob | _Processes, watch_seconds: float) -> N
     for problem in filter(None, (inspector.problem, watcher.problem, attribution.problem)):
         journal.note(seconds, problem)
     # We are not its parent, so of a job that has ended we know only whether the kernel killed it.
-    ending: Ending = "oom-kill" if kills else "unknown"
-    if not ended:
-        journal.write(left_running_line(seconds))
+    ending: Ending = "oom-kill" if kills else "unknown" if ended else "running"
     journal.write(end_line(End(seconds, ending, None, None, journal.peak_bytes)))
     watcher.close()

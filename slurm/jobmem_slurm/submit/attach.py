@@ -15,7 +15,6 @@ from jobmem_exporter.launch import ATTACHED, python_command
 from jobmem_exporter.recording import store
 from jobmem_exporter.recording.header import Header
 from jobmem_exporter.sources.proc import read_process
-from jobmem_slurm.cluster.gpus import NO_GPUS
 from jobmem_slurm.cluster.other_nodes import STEP_OPTIONS, step_environment
 from jobmem_slurm.cluster.squeue import ask, ask_state
 from jobmem_slurm.common.plan import Plan
@@ -50,7 +49,9 @@ def find(target: str) -> Attachment:
     """`target` is a PID or a job ID, perhaps after `pid:` or `job:`."""
     found = _TARGET.fullmatch(target)
     if not found:
-        raise InputError(f"{target!r} is neither a PID nor a job ID. Give a number, or 123_4 for an array's task.")
+        raise InputError(
+            f"{target!r} is neither a PID nor a job ID. Give a number, or 123_4 for an array's task."
+        )
     kind, number = found.groups()
     process = read_process(int(number)) if kind != "job" and number.isdigit() else None
     job = _ask_slurm(number) if kind != "pid" else None
@@ -62,8 +63,14 @@ def find(target: str) -> Attachment:
     if job and not own_process:
         return _of_job(job, header)
     if process is None:
-        known = {"pid": "process", "job": "job in Slurm's queue", None: "process, and no job in Slurm's queue,"}
-        raise InputError(f"There is no {known[kind]} with the ID {number}. For one that has ended, use jobmem report.")
+        known = {
+            "pid": "process",
+            "job": "job in Slurm's queue",
+            None: "process, and no job in Slurm's queue,",
+        }
+        raise InputError(
+            f"There is no {known[kind]} with the ID {number}. For one that has ended, use jobmem report."
+        )
     return Attachment(header._replace(name=process.stat.name), process.pid)
 
 
@@ -73,20 +80,29 @@ def record(attachment: Attachment, seconds: float) -> list[str]:
     try:
         store.make_private_folder(folder)
     except OSError as error:
-        raise InputError(f"Cannot make {folder}: {error.strerror}. Set JOBMEM_DIR to another folder.") from error
+        raise InputError(
+            f"Cannot make {folder}: {error.strerror}. Set JOBMEM_DIR to another folder."
+        ) from error
     plan = Plan(header, f"{folder}/", 0.0, f"jobmem/{os.urandom(6).hex()}", inspects=True)
     recorder = python_command(ATTACHED, *plan.to_arguments(), str(seconds))
     if attachment.pid:
         errors = _run([*recorder, str(attachment.pid)], dict(os.environ), seconds)
     else:
         nodes = [f"--nodes={attachment.nodes}", f"--ntasks={attachment.nodes}"]
-        srun = ["srun", f"--jobid={header.job_id}", *STEP_OPTIONS, *nodes, f"--immediate={_STEP_SECONDS}", "--chdir=/"]
+        srun = [
+            "srun",
+            f"--jobid={header.job_id}",
+            *STEP_OPTIONS,
+            *nodes,
+            f"--immediate={_STEP_SECONDS}",
+            "--chdir=/",
+        ]
         environment = {name: value for name, value in step_environment().items() if name != "SLURM_JOB_ID"}
         started = time.monotonic()
         errors = _run([*srun, *recorder], environment, seconds)
         # Before Slurm 22.05 a step cannot share the job's GPUs.
         if errors and not store.recordings_in(folder) and time.monotonic() - started < 2 * _STEP_SECONDS:
-            errors = _run([*srun, NO_GPUS, *recorder], environment, seconds)
+            errors = _run([*srun, "--gres=none", *recorder], environment, seconds)
     if paths := store.recordings_in(folder):
         return paths
     with suppress(OSError):
@@ -98,7 +114,14 @@ def record(attachment: Attachment, seconds: float) -> list[str]:
 def _run(command: list[str], environment: dict[str, str], seconds: float) -> str:
     """Returns its errors. In a session of its own, it is spared our Ctrl-C, and ends with its input."""
     ending, end = os.pipe()
-    with subprocess.Popen(command, stdin=ending, env=environment, start_new_session=True, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as process:
+    with subprocess.Popen(
+        command,
+        stdin=ending,
+        env=environment,
+        start_new_session=True,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+    ) as process:
         os.close(ending)
         with suppress(KeyboardInterrupt, subprocess.TimeoutExpired):
             process.communicate(timeout=seconds + _LATE_SECONDS)

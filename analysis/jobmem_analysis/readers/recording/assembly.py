@@ -34,7 +34,7 @@ def read_recordings(paths: list[str], ask_sacct: bool = True) -> Run:
 
 
 def _slurm_may_know_better(header: Header, task: Task) -> bool:
-    if header.scheduler != "slurm" or not whole_number(header.job_id):
+    if header.scheduler != "slurm" or header.attached or not whole_number(header.job_id):
         return False
     return task.ending in ("unknown", "running") or (header.scope == "job" and task.ending != "oom-kill")
 
@@ -59,6 +59,7 @@ def _task(recordings: list[Recording]) -> Task:
         started_at=header.started_at,
         time_limit_seconds=deadline_at - header.started_at if deadline_at else None,
         scheduler=header.scheduler,
+        attached=header.attached,
     )
 
 
@@ -70,6 +71,7 @@ def _tracks(recordings: list[Recording]) -> tuple[Track, ...]:
         nodes.setdefault(each.header.node, []).append(_delayed(each.track, delay))
     tracks = [add_ranks(ranks) for ranks in nodes.values()]
     tracks = [track for track in tracks if len(track.job)] or tracks[:1]
+    tracks = [replace(track, partial=True) for track in tracks] if recordings[0].header.attached else tracks
     losses = tuple(_lost_nodes(recordings))
     return tuple(replace(track, notes=(*track.notes, *losses)) for track in tracks)
 

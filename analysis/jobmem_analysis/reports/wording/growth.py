@@ -28,7 +28,7 @@ def _amount_text(resource: Resource, amount: float) -> str:
     return number(amount) if resource in COUNTED else size(amount)
 
 
-def growth_lines(finding: Finding) -> list[str]:
+def growth_lines(finding: Finding, attached: bool = False) -> list[str]:
     growth, resource, pace = finding.growth, finding.resource, finding.pace
     rate, amount = (
         rate_text(resource, growth.rate_per_second or 0),
@@ -36,7 +36,8 @@ def growth_lines(finding: Finding) -> list[str]:
     )
     start, end = growth_window(growth)
     if finding.verdict == "leak":
-        since = "start-up" if growth.from_start else f"{duration(start)} in"
+        outset = "the watch began" if attached else "start-up"
+        since = outset if growth.from_start else f"{duration(start)} in"
         lines = [
             f"{RESOURCE_NAMES[resource]} +{rate}, {growth.shape} since {since}:"
             f" +{amount} in {duration(end - start)}, no sign of levelling off"

@@ -10,6 +10,7 @@ from jobmem_exporter.base.units import duration, size
 
 # A job that goes on for this long after a kill was not ended by it.
 _OUTLIVED_SECONDS = 20
+_AFTER_WATCH = {"running": " and left running", "oom-kill": ", and met a kill for memory"}
 
 
 def opening(task: Task, node: NodeDiagnosis) -> str:
@@ -30,6 +31,9 @@ def opening(task: Task, node: NodeDiagnosis) -> str:
 def headline(diagnosis: Diagnosis) -> str:
     task, node = diagnosis.tasks[0].task, diagnosis.worst
     start, tail = f"{opening(task, node)}. {_subject(diagnosis)}", _tail(task, node.limit_bytes)
+    if task.attached:
+        watched = f"was watched for {duration(task.seconds)}"
+        return f"{start} {watched}{_AFTER_WATCH.get(task.ending, ', until it ended')}{tail}."
     kills = kill_rows(node.track) if task.ending == "oom-kill" else []
     killed_seconds = float(node.track.job["time_s"].iloc[kills[0]]) if kills else task.seconds
     if task.seconds - killed_seconds > _OUTLIVED_SECONDS:

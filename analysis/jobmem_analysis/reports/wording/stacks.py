@@ -50,9 +50,9 @@ def call(stack: Stack) -> str:
 
 
 def unread_lines(diagnosis: Diagnosis) -> list[str]:
-    """Only where there is something to explain."""
+    """Only where there is something to explain, unless the user came to look inside."""
     node = diagnosis.worst
-    if not (node.findings or node.severity):
+    if not (node.findings or node.severity or diagnosis.tasks[0].task.attached):
         return []
     explained = any(finding.holders for finding in node.findings) or node.largest or node.mechanism
     return [_unread(each) for each in node.unread if not (each.reason == "headroom" and explained)]

@@ -53,7 +53,7 @@ def _statements(diagnosis: Diagnosis) -> Iterator[tuple[str, list[str]]]:
     elif node.reason:
         yield "Why", [node.reason]
     for finding in node.findings:
-        yield "Growth", growth_lines(finding)
+        yield "Growth", growth_lines(finding, task.attached)
         yield "Where", where_lines(finding, name_node=task.job_id is not None or len(task.tracks) > 1)
         yield "Holder", holder_lines(finding)
         yield "Made of", contents_lines(finding)
@@ -115,7 +115,7 @@ def _episodes(node: NodeDiagnosis) -> list[str]:
 def _loading(task: Task, node: NodeDiagnosis) -> list[str]:
     """A job that finished, or that marked epochs as it grew, was not still loading."""
     first = node.findings[0] if node.findings else None
-    if not first or not first.is_host_leak or not first.growth.from_start:
+    if not first or not first.is_host_leak or not first.growth.from_start or task.attached:
         return []
     if task.ending == "completed" or (first.pace and first.pace.unit and "epoch" in first.pace.unit.lower()):
         return []
@@ -136,7 +136,7 @@ def _ending(task: Task, node: NodeDiagnosis) -> list[str]:
         return [f"{state}Writing to a mapped file on a full tmpfs gives SIGBUS, whatever --mem is."]
     if task.ending == "failed" and (task.signal == signal.SIGKILL or task.exit_code == 128 + signal.SIGKILL):
         return ["it got SIGKILL, but no kernel counter shows a kill for memory"]
-    if task.ending == "unknown" and node.track.tree_only:
+    if task.ending == "unknown" and node.track.tree_only and not task.attached:
         return ["unknown: the recording just stops, as it does when jobmem is killed along with the job"]
     return []
 
