@@ -32,9 +32,9 @@ FIELDS = {
     " f_stacktop f_frame",
     "PyCodeObject": "co_filename co_name co_qualname co_firstlineno co_lnotab co_linetable co_code"
     " co_code_adaptive co_varnames co_cellvars co_freevars co_localsplusnames co_localspluskinds"
-    " co_nlocalsplus co_stacksize co_flags co_names co_consts",
+    " co_argcount co_nlocalsplus co_stacksize co_flags co_names co_consts",
     "PyTypeObject": "tp_name tp_basicsize tp_itemsize tp_flags tp_members tp_base tp_dict tp_dictoffset"
-    " tp_weaklistoffset tp_mro",
+    " tp_weaklistoffset tp_mro tp_finalize",
     "PyHeapTypeObject": "ht_name ht_qualname ht_slots ht_cached_keys",
     "PyMemberDef": "name type offset",
     "PyASCIIObject": "length state",
