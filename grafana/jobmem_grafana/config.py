@@ -22,6 +22,7 @@ def _setting(kind: Notation, default: str, why: str) -> Any:
 class Config:
     folder: str = _setting(notation.PATH, "/etc/jobmem", "Where these files are installed, on every host.")
     executable: str = _setting(notation.PATH, "/opt/jobmem/bin/jobmem", "The program that the units start.")
+    slurm_folder: str = _setting(notation.PATH, "/usr/bin", "Where Slurm's sacct, scontrol and sbatch are.")
     exporter_port: int = _setting(notation.PORT, str(DEFAULT_PORT), "The exporter's port on the nodes.")
     scrape_job: str = _setting(notation.NAME, "jobmem", "The name of the Prometheus job that scrapes it.")
     prometheus_url: str = _setting(
@@ -29,7 +30,7 @@ class Config:
         "",
         "Where login nodes reach Prometheus or its proxy. Empty: its external URL, unless that is loopback.",
     )
-    query_url: str = _setting(notation.URL, "http://127.0.0.1:9090", "Where Grafana and `jobmem scan` read.")
+    query_url: str = _setting(notation.URL, "http://127.0.0.1:9090", "Where Grafana, the scan and mail read.")
     runbook_url: str = _setting(
         notation.OPTIONAL_URL,
         "",
@@ -103,6 +104,11 @@ class Config:
         notation.DURATION, "15m", "How long a kill is announced: past Alertmanager's group_interval."
     )
     outage_hold: Seconds = _setting(notation.DURATION, "15m", "Longer than a node takes to reboot.")
+
+    @property
+    def relay_is_local(self) -> bool:
+        """Any other must offer TLS."""
+        return self.smtp_server.partition(":")[0] in ("localhost", "127.0.0.1")
 
 
 def template() -> str:

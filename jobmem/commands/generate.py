@@ -30,7 +30,7 @@ def command(folder: Path, config_path: Path | None) -> None:
     """
     own = folder / CONFIG_NAME
     source = config_path or own
-    text = _read(source) if config_path or own.exists() else template()
+    text = read_config_text(source) if config_path or own.exists() else template()
     files = deployment(parse_config(text, str(source)))
     if not (own.exists() and own.samefile(source)):
         # Kept with the files, so that a later run without --config does not undo the settings.
@@ -47,7 +47,7 @@ def command(folder: Path, config_path: Path | None) -> None:
         click.echo(printable(line))
 
 
-def _read(path: Path) -> str:
+def read_config_text(path: Path) -> str:
     try:
         with path.open("rb") as file:
             content = file.read(LARGEST_CONFIG_BYTES + 1)

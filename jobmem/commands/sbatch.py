@@ -3,7 +3,8 @@ import click
 from jobmem.commands.run import recording_options
 from jobmem_exporter.recording import store
 from jobmem_slurm.common.options import Options
-from jobmem_slurm.submit.sbatch import require_sbatch, submit
+from jobmem_slurm.submit.real_sbatch import real_sbatch
+from jobmem_slurm.submit.sbatch import submit
 from jobmem_slurm.submit.sbatch_arguments import split
 from jobmem_slurm.submit.sbatch_script import attaching_line
 from jobmem_slurm.supervisor.children import exit_like
@@ -48,6 +49,6 @@ def command(
     if attach:
         click.echo(attaching_line(options.supervisor_command()))
         return
-    require_sbatch()
+    real_sbatch()  # Its absence is said before anything is written.
     code = submit(ctx.meta[_THEIRS], options._replace(run_id=run_id or store.new_run_id()))
     exit_like(code << 8 if code >= 0 else -code)

@@ -1,6 +1,7 @@
 """Every file of a deployment, as text."""
 
 import json
+import shlex
 from dataclasses import asdict
 from typing import Any
 
@@ -38,7 +39,13 @@ def _templated(config: Config) -> dict[str, str]:
         keep_trailing_newline=True,
         undefined=jinja2.StrictUndefined,
     )
-    values = {**asdict(config), "span": span, "scan_port": DEFAULT_SCAN_PORT}
+    templates.filters["shell_word"] = shlex.quote
+    values = {
+        **asdict(config),
+        "relay_is_local": config.relay_is_local,
+        "span": span,
+        "scan_port": DEFAULT_SCAN_PORT,
+    }
     return {
         name.removesuffix(".j2"): templates.get_template(name).render(values)
         for name in templates.list_templates(["j2"])

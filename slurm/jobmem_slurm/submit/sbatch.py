@@ -1,7 +1,6 @@
 """Runs sbatch with the wrapped script in place of the user's. Its output and its status are sbatch's own."""
 
 import os
-import shutil
 import signal
 import subprocess
 import sys
@@ -10,25 +9,17 @@ from contextlib import suppress
 from typing import IO
 
 from jobmem_exporter.base.endings import STOP_REQUESTS
-from jobmem_exporter.base.errors import ServiceError
 from jobmem_exporter.recording import store
 from jobmem_slurm.common.messages import say
 from jobmem_slurm.common.options import Options
 from jobmem_slurm.common.plan import LINKS_FOLDER
+from jobmem_slurm.submit.real_sbatch import real_sbatch
 from jobmem_slurm.submit.sbatch_arguments import CommandLine
 from jobmem_slurm.submit.sbatch_script import quote, wrap_command, wrap_script
 
 # An sbatch that takes longer is waiting for the job, and the user wants the run ID meanwhile.
 _ANSWER_SECONDS = 1.0
 _SNIFF_BYTES = 4096
-
-
-def require_sbatch() -> None:
-    if not shutil.which("sbatch"):
-        raise ServiceError(
-            "sbatch is not on the PATH. Submit from a login node, or load your site's Slurm module."
-            " Without Slurm, use: jobmem run -- COMMAND"
-        )
 
 
 def submit(line: CommandLine, options: Options) -> int:
@@ -111,7 +102,11 @@ def _forget(link: str, folder: str) -> None:
 
 
 def _run_sbatch(words: list[str], run_id: str | None, stdin: IO[bytes] | None = None) -> int:
-    sbatch = subprocess.Popen(["sbatch", *words], stdin=stdin, close_fds=False)  # for --export-file=FD
+    program, environment = real_sbatch()
+    # Descriptors stay open for --export-file=FD.
+    sbatch = subprocess.Popen(
+        ["sbatch", *words], executable=program, env=environment, stdin=stdin, close_fds=False
+    )
     for number in STOP_REQUESTS:
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, lambda number, _: sbatch.send_signal(number))

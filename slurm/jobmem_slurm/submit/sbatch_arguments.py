@@ -1,11 +1,11 @@
 """Split an sbatch command line as sbatch would, to find the script and jobmem's own options."""
 
-import os
 import subprocess
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from jobmem_exporter.base.errors import InputError
+from jobmem_slurm.submit.real_sbatch import real_sbatch
 
 OUR_FLAGS = ("explain", "no-explain", "attach")
 OUR_VALUES = ("run-id", "interval", "signal-before-oom")
@@ -47,12 +47,13 @@ class CommandLine:
 
 def ask_sbatch(option: str) -> bool | None:
     """Whether the option takes the next word; None if sbatch rejects it."""
+    program, environment = real_sbatch()
     try:
         answer = subprocess.run(
-            ["sbatch", "--test-only", option],
+            [program, "--test-only", option],
             stdin=subprocess.DEVNULL,
             capture_output=True,
-            env=os.environ | {"LC_ALL": "C"},
+            env=environment | {"LC_ALL": "C"},
             timeout=ASK_SECONDS,
         ).stderr
     except (OSError, subprocess.TimeoutExpired):

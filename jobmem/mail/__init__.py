@@ -1,0 +1,1 @@
+"""Mail to the owners of jobs that were killed for memory."""
