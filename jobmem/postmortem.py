@@ -30,6 +30,7 @@ def main(arguments: list[str]) -> int:
 
 
 def _report(stem: str, launch: str) -> None:
+    from jobmem.loading.history import with_earlier_runs
     from jobmem_analysis.diagnose import diagnose
     from jobmem_analysis.readers.recording.assembly import read_recordings
     from jobmem_analysis.reports.text.diagnosis import as_text
@@ -42,7 +43,8 @@ def _report(stem: str, launch: str) -> None:
         if os.path.basename(path).startswith(f"{job}.")
     ]
     paths = [path for path in of_job if (seen := summarise(path)) and seen.header.launch == launch]
-    diagnosis = diagnose(read_recordings(paths, ask_sacct=False))  # To Slurm the job is still running.
+    run = read_recordings(paths, ask_sacct=False)  # To Slurm the job is still running.
+    diagnosis = diagnose(with_earlier_runs(run))
     task = diagnosis.tasks[0].task
     flagged = diagnosis.verdict == "leak" or task.ending in ("oom-kill", "bus-error")
     page = None

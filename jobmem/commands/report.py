@@ -7,7 +7,7 @@ from jobmem.commands.reading_options import CHECK_FAILED_STATUS, table_options, 
 
 
 @click.command()
-@click.argument("target", required=False)
+@click.argument("targets", metavar="[TARGET]...", nargs=-1)
 @click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")
 @click.option("--markdown", is_flag=True, help="Print Markdown for a bug report instead of text.")
 @click.option("--csv", "as_csv", is_flag=True, help="Print the samples as CSV instead of text.")
@@ -18,7 +18,7 @@ from jobmem.commands.reading_options import CHECK_FAILED_STATUS, table_options, 
 @click.option("--since", metavar="DURATION", help="How far back to look in Prometheus, such as 36h or 7d.")
 @table_options
 def command(
-    target: str | None,
+    targets: tuple[str, ...],
     as_json: bool,
     markdown: bool,
     as_csv: bool,
@@ -28,8 +28,9 @@ def command(
 ) -> None:
     """Diagnose a run, finished or not.
 
-    TARGET is a run ID, a job ID (123 or 123_4), a recording, or another tool's log. Left out, it is
-    the latest run. A job with no recording is looked up in $JOBMEM_PROMETHEUS, if that is set.
+    TARGET is a run ID, a job ID (123 or 123_4), a job's name, a recording, or another tool's log. Left
+    out, it is the latest run. Several give one request for them all.
+    A job with no recording is looked up in $JOBMEM_PROMETHEUS, if that is set.
     """
     if as_json + markdown + as_csv > 1:
         raise click.UsageError("Give only one of --json, --markdown and --csv.")
@@ -37,7 +38,7 @@ def command(
     from jobmem_analysis.diagnose import diagnose
     from jobmem_analysis.reports.text.diagnosis import as_text
 
-    diagnosis = diagnose(load(target, **options))
+    diagnosis = diagnose(load(targets or None, **options))
     if html is not None:
         from jobmem_analysis.reports.html.diagnosis import as_html
 

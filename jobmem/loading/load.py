@@ -3,11 +3,12 @@
 import os
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import pandas as pd
 
 from jobmem.loading.given_facts import with_facts
+from jobmem.loading.history import runs_named, together, with_earlier_runs
 from jobmem.loading.targets import find_recordings, recordings_of_job
 from jobmem_analysis import results
 from jobmem_analysis.compare import compare as compare_diagnoses
@@ -22,11 +23,13 @@ from jobmem_exporter.base.errors import InputError, NotFoundError
 if TYPE_CHECKING:
     from submitit import Job
 
+    Target: TypeAlias = str | int | os.PathLike[str] | pd.DataFrame | pd.Series[Any] | Run | Job[Any]
+
 PROMETHEUS_VARIABLE = "JOBMEM_PROMETHEUS"
 
 
 def load(
-    target: "str | int | os.PathLike[str] | pd.DataFrame | pd.Series[Any] | Run | Job[Any] | None" = None,
+    target: "Target | list[Any] | tuple[Target, ...] | None" = None,
     *,
     prometheus: str | None = None,
     query: str | None = None,
@@ -42,7 +45,7 @@ def load(
 ) -> results.Run:
     """Read a run ID, a job ID, a submitit job, a recording, another tool's log, a DataFrame or a Series.
 
-    With no target it reads the latest run.
+    With no target it reads the latest run. A job's name, or a list of targets, reads several runs as one.
 
     `prometheus` is a server to read the job, or the PromQL `query`, from instead, looking back `since`.
     $JOBMEM_PROMETHEUS is asked for a job that has no recording. `limit` and `ending` supply what a
@@ -58,7 +61,11 @@ def load(
         "interval": None if interval is None else str(interval),
     }
     server = {"prometheus": prometheus, "query": query, "since": since}
-    return results.Run.of(with_facts(_read(target, server, table), limit, ending))
+    targets = target if isinstance(target, list | tuple) else [target]
+    if not targets:
+        raise InputError("The list of targets is empty. Leave it out for the latest run.")
+    run = together([_read(each, server, table) for each in targets])
+    return results.Run.of(with_facts(run, limit, ending))
 
 
 def _read(target: object, server: dict[str, str | None], table: dict[str, str | None]) -> Run:
@@ -86,6 +93,9 @@ def _read(target: object, server: dict[str, str | None], table: dict[str, str | 
         try:
             recordings = find_recordings(name)
         except NotFoundError:
+            if name and not JOB_ID.fullmatch(name) and (named := runs_named(name)):
+                _refuse(server | table, "a recording")
+                return named
             if not site and name and (accounted := _of_accounting(name)):
                 _refuse(server | table, "a job that only sacct knows")
                 return accounted
@@ -98,7 +108,7 @@ def _read(target: object, server: dict[str, str | None], table: dict[str, str | 
                 _refuse(server, "a log")
                 return read_log(Path(name), **table)
             _refuse(server | table, "a recording")
-            return read_recordings(recordings)
+            return with_earlier_runs(read_recordings(recordings))
     if not (url := prometheus or site):
         raise InputError(f"--query needs a server. Pass --prometheus URL, or set {PROMETHEUS_VARIABLE}.")
     _refuse(table, "Prometheus")

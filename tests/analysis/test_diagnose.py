@@ -46,7 +46,7 @@ def test_workers_are_named_and_a_sawtooth_in_main_is_not():
     assert (finding.resource, finding.rate_per_second) == ("anon", pytest.approx(3 * MIB, rel=0.05))
     assert sorted(each.pid for each in finding.processes) == [2, 3, 4]
     assert "3 workers (python, PIDs 2 3 4), +60 MiB/min each; the main process is flat" in str(diagnosis)
-    assert "persistent_workers" in finding.advice
+    assert finding.guide == "persistent-workers"
     assert "--explain" in str(diagnosis).splitlines()[-1]
     assert diagnosis.recommended_bytes > diagnosis.peak_held_bytes
 
@@ -76,7 +76,7 @@ def test_processes_that_pile_up():
     diagnosis = diagnosed(track(process(1, "main"), *workers))
     assert [finding.resource for finding in diagnosis.findings] == ["anon", "processes"]
     assert "ever more python processes" in str(diagnosis)
-    assert "pool" in diagnosis.findings[0].advice
+    assert "each child process" in diagnosis.findings[0].advice
 
 
 def test_children_that_came_and_went_are_counted_as_they_lived():

@@ -2,7 +2,8 @@
 
 from dataclasses import replace
 
-from jobmem_analysis.advice.recipes import advise
+from jobmem_analysis.advice.recipes import FOR_GROWTH, FOR_THE_JOB, first_that_fits
+from jobmem_analysis.advice.recipes.evidence import Evidence
 from jobmem_analysis.advice.request import full_bytes, required_bytes
 from jobmem_analysis.advice.workers import crowd
 from jobmem_analysis.causes.blind_spots import work_elsewhere
@@ -14,15 +15,28 @@ def advised(task: Task, node: NodeDiagnosis, source: str) -> NodeDiagnosis:
     node = replace(node, full_bytes=full_bytes(node), crowd=crowd(task, node))
     if not (work_elsewhere(node.track) or node.track.partial):
         node = replace(node, required_bytes=required_bytes(task, node, source == "recording"))
-    if node.crowd and node.verdict != "leak" and node.mechanism in (None, "spike"):
+    if node.crowd and node.verdict != "leak" and node.mechanism in (None, "spike", "one-call"):
         node = replace(node, mechanism="too-many-workers")
-    findings = []
-    for finding in node.findings:
-        advice = advise(finding)
+    return _with_recipes(task, node)
+
+
+def _with_recipes(task: Task, node: NodeDiagnosis) -> NodeDiagnosis:
+    at_risk = node.severity in ("critical", "warning")
+    findings, shown = [], []
+    for number, finding in enumerate(node.findings):
+        evidence = Evidence(task, node, finding)
+        recipe = first_that_fits(FOR_GROWTH, evidence)
+        assert recipe, "the last one fits any growth"
+        advice = recipe.advice(evidence)
         findings.append(replace(finding, advice=advice.text, guide=advice.guide))
-    chosen = [f for f in findings if f.verdict == "leak"] or findings[:1]
-    tries = [Advice("", f.advice, f.guide or "kept-results") for f in chosen]
-    if task.ending == "oom-kill" and node.verdict != "leak":
-        text = "ask for more, or hold less at once: a smaller batch, or data read in parts"
-        tries.insert(0, Advice("", text, "request-too-small"))
-    return replace(node, findings=tuple(findings), advice=tuple(dict.fromkeys(tries)))
+        if (finding.verdict == "leak" or number == 0) and (at_risk or not recipe.only_if_at_risk):
+            shown.append((advice, evidence.holder is not None or finding.verdict == "leak"))
+    whole = Evidence(task, node)
+    if recipe := first_that_fits(FOR_THE_JOB, whole):
+        # A growth that levelled off with no name to it is not what a shortage needs cured.
+        shown = [each for each in shown if each[1]]
+        shown.insert(len(shown) if node.verdict == "leak" else 0, (recipe.advice(whole), True))
+    distinct: dict[str, Advice] = {}
+    for advice, _ in shown:
+        distinct.setdefault(advice.recipe, advice)
+    return replace(node, findings=tuple(findings), advice=tuple(distinct.values()))

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 
+from jobmem_analysis.advice.workers import overlap_bytes
 from jobmem_analysis.model.diagnosis import HOST_MEMORY, NodeDiagnosis, TaskDiagnosis
 from jobmem_analysis.model.request import MARGIN_BYTES, MARGIN_SHARE, EarlierRun, Request
 from jobmem_analysis.model.run import Task
@@ -23,17 +24,19 @@ def required_bytes(task: Task, node: NodeDiagnosis, recorded: bool) -> int | Non
     """What the same work needs on this node, if all of it was seen."""
     if node.peak_held_bytes is None or node.track.totals == "summed-rss" or node.track.partial:
         return None
-    return (node.full_bytes or node.peak_held_bytes) if _ran_its_course(task, node, recorded) else None
+    if not _ran_its_course(task, node, recorded):
+        return None
+    return (node.full_bytes or node.peak_held_bytes) + overlap_bytes(node)
 
 
 def full_bytes(node: NodeDiagnosis) -> int | None:
     """The peak once each bounded buffer that is still filling is full."""
     to_come = {
-        holder.path: holder.bound_bytes - max(holder.history.series.get(finding.resource) or (0.0,))
+        holder.path: (holder.bound_bytes - (holder.size_bytes or 0)) * holder.processes
         for finding in node.findings
-        if finding.resource in HOST_MEMORY
+        if finding.resource in HOST_MEMORY and (finding.is_filling or finding.verdict == "leak")
         for holder in finding.holders
-        if holder.bound_bytes and holder.history and not holder.released
+        if holder.bound_bytes and not holder.released
     }
     extra_bytes = sum(max(0.0, amount) for amount in to_come.values())
     return node.peak_held_bytes + round(extra_bytes) if node.peak_held_bytes and extra_bytes >= MIB else None
@@ -42,8 +45,15 @@ def full_bytes(node: NodeDiagnosis) -> int | None:
 def request_for(tasks: Sequence[TaskDiagnosis], earlier_runs: Iterable[EarlierRun] = ()) -> Request | None:
     """From the tasks that finished. What the others were seen to hold counts too, as a least figure."""
     finished = [each for each in tasks if all(node.required_bytes is not None for node in each.nodes)]
+    # A leak that this run does not have has been fixed since.
+    grows = any(each.verdict == "leak" for each in tasks)
+    comparable = (run for run in earlier_runs if grows or not run.leaked)
+    largest = max(comparable, key=lambda run: run.peak_bytes, default=None)
     if not finished:
-        return None
+        if largest is None or largest.peak_bytes <= max(map(_most_bytes, tasks)):
+            return None
+        size_bytes = request_bytes(largest.peak_bytes)
+        return Request(size_bytes, largest.peak_bytes, 0, False, largest, size_bytes)
     unfinished = [each for each in tasks if each not in finished]
     peaks = [max(node.required_bytes or 0 for node in each.nodes) for each in finished]
     proven_bytes = max(peaks)
@@ -52,10 +62,9 @@ def request_for(tasks: Sequence[TaskDiagnosis], earlier_runs: Iterable[EarlierRu
     size_bytes = request_for_peaks([*peaks, need_bytes])
     done = {_work(each.task) for each in finished}
     covers_all = all(
-        _work(each.task) in done and (each.task.ending != "oom-kill" or _limit_bytes(each) < proven_bytes)
+        _work(each.task) in done and (each.task.ending != "oom-kill" or _most_bytes(each) < proven_bytes)
         for each in unfinished
     )
-    largest = max(earlier_runs, key=lambda run: run.peak_bytes, default=None)
     if largest is None or largest.peak_bytes <= size_bytes:
         return Request(size_bytes, need_bytes, len(finished), covers_all)
     return Request(
@@ -80,8 +89,10 @@ def _seen_bytes(judged: TaskDiagnosis) -> int:
     return max((node.peak_held_bytes or 0 for node in exact), default=0)
 
 
-def _limit_bytes(judged: TaskDiagnosis) -> int:
-    return max(max(node.limit_bytes or 0, node.peak_held_bytes or 0) for node in judged.nodes)
+def _most_bytes(judged: TaskDiagnosis) -> int:
+    """Of a task that was killed, the limit that was not enough."""
+    limits = (node.limit_bytes or 0 for node in judged.nodes if judged.task.ending == "oom-kill")
+    return max([_seen_bytes(judged), *limits])
 
 
 def _typable(size_bytes: float) -> int:

@@ -1,8 +1,7 @@
-"""Whether fewer workers would be a cheaper cure than more memory."""
+"""What a job's workers mean for its request: there may be too many, and their spikes may coincide."""
 
 import numpy as np
 
-from jobmem_analysis.advice.request import request_bytes
 from jobmem_analysis.model.columns import process_series, values
 from jobmem_analysis.model.diagnosis import NodeDiagnosis
 from jobmem_analysis.model.request import Crowd
@@ -13,6 +12,30 @@ from jobmem_exporter.base.units import MIB
 _SURPLUS_SHARE, _SURPLUS_BYTES = 0.4, 256 * MIB
 # A process with less than this share of a large worker's size is a helper, or has only just started.
 _WORKING_SHARE = 0.25
+# Less than this share of the peak is within any request's margin.
+_NOTABLE_SHARE = 0.1
+
+
+def overlap_bytes(node: NodeDiagnosis) -> int:
+    """How far above the peak another run may go, if spikes that fell apart this time fall together.
+
+    All of a few workers may do so, but not all of many: the square root of their number is allowed for.
+    """
+    frame, peak_bytes = node.track.processes, node.peak_held_bytes or 0
+    workers = frame[(frame["role"] == "worker") | frame["rank"].notna()]
+    if not len(workers):
+        return 0
+    # A mark counts mapped files too, so a process is taken to have had the most of them that it ever had.
+    files = workers.groupby("process")["file_bytes"].transform("max").to_numpy(dtype=float)
+    resident = values(workers, "anon_bytes") + values(workers, "shmem_bytes") + files
+    below_mark = np.nan_to_num(values(workers, "peak_bytes") - resident).clip(min=0)
+    times, at = np.unique(values(workers, "time_s"), return_inverse=True)
+    job = node.track.job
+    worst = np.interp(times, values(job, "time_s"), values(job, "held_bytes")) + np.bincount(at, below_mark)
+    row = int(np.argmax(np.nan_to_num(worst)))
+    then = below_mark[(at == row) & np.isfinite(values(workers, "pid"))]
+    extra_bytes = min(worst[row] - peak_bytes, np.sqrt(len(then)) * then.max(initial=0.0))
+    return round(extra_bytes) if len(then) > 1 and extra_bytes > _NOTABLE_SHARE * peak_bytes else 0
 
 
 def crowd(task: Task, node: NodeDiagnosis) -> Crowd | None:
@@ -43,4 +66,4 @@ def crowd(task: Task, node: NodeDiagnosis) -> Crowd | None:
     if not surplus_bytes > max(_SURPLUS_SHARE * (node.peak_held_bytes or held_bytes), least_bytes):
         return None
     rest_bytes = max(0.0, held_bytes - sizes[at == fullest].sum())
-    return Crowd(count, round(each_bytes), cores, request_bytes(rest_bytes + cores * working.max()))
+    return Crowd(count, round(each_bytes), cores, round(rest_bytes + cores * working.max()))

@@ -10,10 +10,11 @@ MARGIN_SHARE, MARGIN_BYTES = 0.2, 64 * MIB
 
 @dataclass(frozen=True)
 class EarlierRun:
-    """One that had the same name, and completed with no leak."""
+    """One that had the same name, and completed."""
 
     run_id: str
     peak_bytes: int
+    leaked: bool = False
 
 
 @dataclass(frozen=True)
@@ -38,5 +39,5 @@ class Crowd:
     workers: int
     each_bytes: int
     cores: int
-    request_bytes: int
+    need_bytes: int
     """With one worker for each core."""

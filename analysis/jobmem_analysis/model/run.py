@@ -109,6 +109,8 @@ class Task:
     started_at: float | None = None
     time_limit_seconds: float | None = None
     scheduler: str | None = None
+    run_name: str | None = None
+    """The run that it came from, where several are read as one."""
     attached: bool = False
     """Only a stretch of it was watched, and its times count from the start of that."""
     elapsed_seconds: float | None = None

@@ -97,7 +97,7 @@ class GivenBack:
 
 
 def _estimate(look: _Look, anon_bytes: int, now: float, marked_bytes: int | None) -> int:
-    """Since the look, it has given back what the cgroup shows, or else as fast as before, within its growth."""
+    """Since the look, it has given back what the cgroup shows, or else as fast as before."""
     if now - look.at > _BELIEVED_SECONDS:
         return 0
     since_bytes = look.bytes_per_second * (now - look.at)

@@ -1,6 +1,7 @@
 """Labelled lines: coloured and wrapped for a terminal, plain for a log."""
 
 import os
+import re
 import textwrap
 from dataclasses import dataclass
 from typing import TextIO
@@ -35,7 +36,9 @@ class Layout:
             wrapper = textwrap.TextWrapper(
                 self.width - _INDENT, break_long_words=False, break_on_hyphens=False
             )
-            lines = [part for line in lines for part in wrapper.wrap(line)] or [""]
+            # A command stays on one line, so that it can be pasted.
+            glued = (re.sub("`[^`]*`", lambda code: code[0].replace(" ", "\0"), line) for line in lines)
+            lines = [part.replace("\0", " ") for line in glued for part in wrapper.wrap(line)] or [""]
         label = self._painted(statement.label.ljust(_INDENT - 2))
         return [f"  {label}{lines[0]}", *(" " * _INDENT + line for line in lines[1:])]
 

@@ -48,6 +48,8 @@ def _subject(diagnosis: Diagnosis) -> str:
     run, task = diagnosis.run, diagnosis.tasks[0].task
     if task.label:
         subject = f"Job {task.label}"
+    elif task.run_name:
+        return f"Run {task.run_name}"
     else:
         subject = f"Run {run.run_id}" if run.run_id else run.title or "The job"
     if task.attempt or diagnosis.latest:

@@ -20,10 +20,16 @@ def memory_lines(diagnosis: Diagnosis) -> list[str]:
         return []
     else:
         lines = _without_request(task, node)
-        if request:
+        if request and request.finished_tasks:
             finished = f"{request.finished_tasks:,} of {counted(len(diagnosis.tasks), 'task')} finished"
             option = memory_option(request.size_bytes, task.scheduler)
             lines.append(f"{finished}, and {option} covers those; the others may need more")
+    if node.crowd and node.verdict != "leak":
+        crowd = node.crowd
+        lines.append(
+            f"{crowd.workers} workers of {size(crowd.each_bytes)} each share {counted(crowd.cores, 'core')};"
+            f" with {crowd.cores}, it would need about {size(crowd.need_bytes)}"
+        )
     if request and request.earlier and request.with_earlier_bytes:
         lines.append(
             f"earlier runs of {task.name} needed more, up to {size(request.earlier.peak_bytes)} in"
@@ -45,7 +51,9 @@ def _request_line(diagnosis: Diagnosis, request: Request) -> str:
     elif len(diagnosis.nodes) > 1:
         seen += " on any node"
     if request.need_bytes > peak_bytes:
-        seen, basis = f"{seen}, and about {size(request.need_bytes)} once the buffer is full", "that"
+        fills = any(each.full_bytes for each in diagnosis.nodes)
+        when = "once the buffer is full" if fills else "if more of its workers peak together"
+        seen, basis = f"{seen}, and about {size(request.need_bytes)} {when}", "that"
     condition = ""
     if task.ending == "unknown" and tasks == 1:
         condition = "if that was the whole job, "

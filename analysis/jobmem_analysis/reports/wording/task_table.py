@@ -26,7 +26,7 @@ def _row(judged: TaskDiagnosis) -> TaskRow:
     task, node = judged.task, judged.nodes[0]
     leak = next((finding for finding in node.findings if finding.verdict == "leak"), None)
     return TaskRow(
-        task.label or task.name or "-",
+        task.label or task.run_name or task.name or "-",
         str(task.attempt),
         judged.verdict,
         task.ending,

@@ -1,0 +1,14 @@
+"""What to try: one table of recipes, of which the first that fits the evidence is given.
+
+No recipe tells a user to empty a library's internals, or data that the source goes on to read.
+"""
+
+from jobmem_analysis.advice.recipes import curves, holders, libraries, native
+from jobmem_analysis.advice.recipes.evidence import Evidence, Recipe
+
+FOR_GROWTH = (*libraries.RECIPES, *holders.RECIPES, *native.RECIPES, *curves.RECIPES)
+FOR_THE_JOB = (*curves.SHORTAGES, *native.RETENTION)
+
+
+def first_that_fits(table: tuple[Recipe, ...], evidence: Evidence) -> Recipe | None:
+    return next((recipe for recipe in table if recipe.fits(evidence)), None)

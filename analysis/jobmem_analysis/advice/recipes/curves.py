@@ -1,0 +1,167 @@
+"""What can be said from the curves alone, and to a job that ran short with no growth to blame."""
+
+from jobmem_analysis.advice.recipes.evidence import Evidence, Recipe
+
+_COUNTS, _KEPT, _SHARED = "files-threads-and-processes", "kept-results", "cache-and-shared-memory"
+_QUEUES, _WORKERS, _TOO_SMALL = "deep-prefetch-queues", "persistent-workers", "request-too-small"
+_IN_WORKERS = "find what each worker keeps from task to task; until then, "
+
+
+def _is_short(e: Evidence) -> bool:
+    return (e.node.out_of_memory or e.task.ending == "oom-kill") and e.node.verdict != "leak"
+
+
+def _shape_is(e: Evidence, shape: str) -> bool:
+    return e.finding is not None and e.finding.growth.shape == shape
+
+
+SHORTAGES = (
+    Recipe(
+        "fewer-workers",
+        "too-many-workers",
+        lambda e: e.node.crowd and e.node.verdict != "leak",
+        "use fewer workers: {e.node.crowd.cores}, one for each core that the job may use, in place of"
+        " {e.node.crowd.workers}",
+    ),
+    Recipe(
+        "one-call",
+        _TOO_SMALL,
+        lambda e: e.mechanism == "one-call",
+        "give the call{e.at_call} less data at a time, or ask for more",
+    ),
+    Recipe(
+        "spike",
+        _TOO_SMALL,
+        lambda e: _is_short(e) and e.mechanism == "spike",
+        "ask for more, or make the step{e.at_call} work in parts or in place, so that it needs no copy",
+    ),
+    Recipe(
+        "request-too-small",
+        _TOO_SMALL,
+        lambda e: _is_short(e) and e.mechanism != "jvm-heap",
+        "the request is too small: ask for more, or hold less at once, with a smaller batch or data"
+        " read in parts",
+    ),
+)
+
+RECIPES = (
+    Recipe(
+        "copy-on-write",
+        "copy-on-write",
+        lambda e: e.group and e.group.copy_on_write,
+        "keep the data that workers read in numpy arrays, not in Python objects",
+    ),
+    Recipe(
+        "prefetch",
+        _QUEUES,
+        lambda e: not e.leaks and e.worker_kind == "dataloader",
+        "to need less, lower the DataLoader's prefetch_factor or num_workers",
+        only_if_at_risk=True,
+    ),
+    Recipe(
+        "full-workers",
+        _QUEUES,
+        lambda e: not e.leaks and e.in_workers,
+        "to need less, use fewer workers, or make their queue shallower",
+        only_if_at_risk=True,
+    ),
+    Recipe(
+        "plateau",
+        _QUEUES,
+        lambda e: not e.leaks,
+        "to need less, hold less of what was loaded or buffered at once",
+        only_if_at_risk=True,
+    ),
+    Recipe(
+        "children",
+        _COUNTS,
+        lambda e: e.multiplies,
+        "end and wait for each child process{e.at_start} once its work is done, or start them once and"
+        " reuse them",
+    ),
+    Recipe(
+        "threads",
+        _COUNTS,
+        lambda e: e.resource == "threads",
+        "let each thread{e.at_start} end once its work is done, or make one thread pool and reuse it",
+    ),
+    Recipe(
+        "descriptors",
+        _COUNTS,
+        lambda e: e.resource == "files",
+        "close each file or socket after its last use; `ulimit -n` is the limit",
+    ),
+    Recipe(
+        "kernel",
+        _COUNTS,
+        lambda e: e.resource == "kernel",
+        "look for sockets, pipes, mappings or locked files that pile up",
+    ),
+    Recipe(
+        "gpu",
+        "gpu-memory",
+        lambda e: e.resource == "gpu",
+        "look for tensors kept from step to step; store `loss.item()` or a CPU copy",
+    ),
+    Recipe(
+        "shared-segments",
+        _SHARED,
+        lambda e: e.resource == "shmem" and e.group,
+        "close and unlink each shared segment after its last use; a view of a DataLoader's batch keeps"
+        " all of it",
+    ),
+    Recipe(
+        "shared-files",
+        _SHARED,
+        lambda e: e.resource == "shmem",
+        "delete each file in /dev/shm after its last use, or write it to a disk; closing one frees nothing",
+    ),
+    Recipe(
+        "dataloader-workers",
+        _WORKERS,
+        lambda e: e.worker_kind == "dataloader",
+        "look for what the dataset or its transforms keep from each sample; a worker keeps it until the"
+        " epoch ends, or for good if it is persistent",
+    ),
+    Recipe(
+        "pool-workers",
+        _WORKERS,
+        lambda e: e.worker_kind == "pool",
+        _IN_WORKERS + "replace them with Pool(maxtasksperchild=10)",
+    ),
+    Recipe(
+        "executor-workers",
+        _WORKERS,
+        lambda e: e.worker_kind == "executor",
+        _IN_WORKERS + "start a new ProcessPoolExecutor for each slice of the work",
+    ),
+    Recipe("workers", _WORKERS, lambda e: e.in_workers, _IN_WORKERS + "replace the workers now and then"),
+    Recipe(
+        "copied-history",
+        _KEPT,
+        lambda e: _shape_is(e, "accelerating"),
+        "look for a history that is copied whole each time it gains an entry",
+        only_if_at_risk=True,
+    ),
+    Recipe(
+        "recurring-phase",
+        _KEPT,
+        lambda e: _shape_is(e, "stepwise"),
+        "look for what a recurring phase adds and never lets go",
+        only_if_at_risk=True,
+    ),
+    Recipe(
+        "late-onset",
+        _KEPT,
+        lambda e: e.finding and not e.finding.growth.from_start,
+        "look at what the job began to do when the growth began, and at what that keeps",
+        only_if_at_risk=True,
+    ),
+    Recipe(
+        "every-step",
+        _KEPT,
+        lambda e: True,
+        "look for what the job keeps from every step, such as results or a cache",
+        only_if_at_risk=True,
+    ),
+)

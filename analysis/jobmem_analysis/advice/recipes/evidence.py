@@ -1,0 +1,209 @@
+"""What a recipe is, and the questions that it can ask of a diagnosis."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+from jobmem_analysis.model.diagnosis import Advice, Explanation, Finding, Group, Holder, NodeDiagnosis
+from jobmem_analysis.model.inspection import Inspection
+from jobmem_analysis.model.inspection.contents import Contents
+from jobmem_analysis.model.inspection.holders import HolderHistory, Site
+from jobmem_analysis.model.inspection.stacks import Frame, StackSample
+from jobmem_analysis.model.run import Task
+
+# A call is behind the growth if this share of it, or of the time on a CPU, was seen inside that call.
+_CALL_SHARE = 0.3
+_LONGEST_NAME = 40
+# By the name of the process. Those with a collector of their own are no use to a profiler of malloc.
+_LANGUAGES = {
+    r"python[\d.]*|ipython|pt_main_thread|pt_data_worker": "python",
+    r"java": "java",
+    r"R|Rscript|rsession": "r",
+    r"node|deno|bun|julia|ruby|perl|php|MATLAB|octave.*|dotnet|mono|lua.*|beam.smp|(ba|da|z|k)?sh": "managed",
+}
+# The function in which each kind of worker waits for work, and the package that it is in.
+_WORKER_LOOPS = {
+    ("torch", "_worker_loop"): "dataloader",
+    ("joblib", "_process_worker"): "joblib",
+    (None, "_process_worker"): "executor",
+    (None, "worker"): "pool",
+}
+_NO_HISTORY = HolderHistory(0, "", "", (), {})
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """About one finding, or with none, about the node as a whole."""
+
+    task: Task
+    node: NodeDiagnosis
+    finding: Finding | None = None
+
+    @property
+    def explanation(self) -> Explanation:
+        return (self.finding and self.finding.explanation) or Explanation()
+
+    @property
+    def mechanism(self) -> str | None:
+        return self.explanation.mechanism if self.finding else self.node.mechanism
+
+    @property
+    def resource(self) -> str | None:
+        return self.finding.resource if self.finding else None
+
+    @property
+    def leaks(self) -> bool:
+        return self.finding is not None and self.finding.verdict == "leak"
+
+    @property
+    def group(self) -> Group | None:
+        return self.finding.groups[0] if self.finding and self.finding.groups else None
+
+    @property
+    def in_workers(self) -> bool:
+        return self.group is not None and self.group.role == "worker"
+
+    @property
+    def multiplies(self) -> bool:
+        return self.resource == "processes" or bool(self.group and self.group.multiplying)
+
+    @property
+    def holder(self) -> Holder | None:
+        return self.explanation.holders[0] if self.explanation.holders else None
+
+    @property
+    def history(self) -> HolderHistory:
+        """Blank if no holder was named."""
+        return (self.holder and self.holder.history) or _NO_HISTORY
+
+    @property
+    def is_users(self) -> bool:
+        """A holder was named, and it is the user's own to change."""
+        return self.holder is not None and self.history.origin == "user" and self.history.reachable
+
+    @property
+    def contents(self) -> Contents:
+        found = self.explanation.contents if self.finding else self.node.retained
+        return found or Contents(0.0, 0)
+
+    @property
+    def name(self) -> str:
+        path = self.holder.path if self.holder else ""
+        return path if 0 < len(path) <= _LONGEST_NAME else f"that {self.history.type or 'object'}"
+
+    @property
+    def owner(self) -> str:
+        return self.history.package or "a library"
+
+    @property
+    def program(self) -> str:
+        return (self.group and self.group.name) or "the program"
+
+    @property
+    def at_fill(self) -> str:
+        """Such as ` at train.py:12`, or nothing, as are the next three."""
+        return _at(self.history.sites[0] if len(self.history.sites) == 1 else None)
+
+    @property
+    def at_use(self) -> str:
+        return _at(self.history.used_at)
+
+    @property
+    def at_start(self) -> str:
+        return _at(self.explanation.sites[0] if len(self.explanation.sites) == 1 else None)
+
+    @property
+    def at_call(self) -> str:
+        if self.holder and self.holder.call:
+            return _at(self.holder.call)
+        moments = ("growth",) if self.finding else ("kill", "peak")
+        stacks = [stack for moment in moments for stack in self.node.stacks if stack.moment == moment]
+        users = [frame for stack in stacks[:1] for frame in stack.frames if frame.origin == "user"]
+        return f" at {users[-1].file}:{users[-1].line}" if users and users[-1].line else ""
+
+    @cached_property
+    def language(self) -> str | None:
+        """`python`, `java`, `r`, `managed` for others with a collector, or `native`."""
+        told = next((each.language for each in self._inspection.programs if each.pid in self._pids), None)
+        if told not in (None, "native"):
+            return told
+        named = (language for names, language in _LANGUAGES.items() if re.fullmatch(names, self.program))
+        return next(named, told)
+
+    @cached_property
+    def worker_kind(self) -> str | None:
+        """`dataloader`, `joblib`, `executor` or `pool`."""
+        if self.program == "pt_data_worker":
+            return "dataloader"
+        frames = (frame for stack in self._stacks if stack.main_thread for frame in stack.frames)
+        kinds = (_WORKER_LOOPS.get((_library_of(f), f.function)) for f in frames if f.origin != "user")
+        return next(filter(None, kinds), None) if self.in_workers else None
+
+    def uses(self, *libraries: str) -> bool:
+        loaded = {name for program in self._inspection.programs for name, _ in program.libraries}
+        seen = (frame.package for stack in self._inspection.stacks for frame in stack.frames)
+        return not loaded.isdisjoint(libraries) or any(package in libraries for package in seen)
+
+    def held_by(self, *packages: str) -> bool:
+        """The holder is one of these libraries' own."""
+        return self.holder is not None and not self.is_users and self.history.package in packages
+
+    def path_has(self, pattern: str) -> bool:
+        return re.search(pattern, self.history.path) is not None
+
+    def items_are(self, pattern: str) -> bool:
+        return re.fullmatch(pattern, self.history.item_type or "") is not None
+
+    def grew_in(self, package: str, functions: str = ".*") -> bool:
+        """Whether the growth came while such a function of this library ran."""
+        inside = [
+            stack
+            for stack in self._stacks
+            if any(f.package == package and re.fullmatch(functions, f.function) for f in stack.frames)
+            and not stack.importing
+        ]
+        weights: tuple[Callable[[StackSample], float], ...] = (
+            lambda stack: max(0.0, stack.grown_bytes),
+            lambda stack: stack.running_readings,
+        )
+        return any(
+            sum(map(weight, inside)) > _CALL_SHARE * sum(map(weight, self._stacks)) for weight in weights
+        )
+
+    @property
+    def _inspection(self) -> Inspection:
+        return self.node.track.inspection or Inspection()
+
+    @cached_property
+    def _pids(self) -> set[int | None]:
+        return {process.pid for process in self.group.processes} if self.group else set()
+
+    @cached_property
+    def _stacks(self) -> list[StackSample]:
+        """Of the processes that grew, from when they began to."""
+        onset_s = (self.finding and self.finding.onset_seconds) or 0.0
+        return [s for s in self._inspection.stacks if s.pid in self._pids and s.until_s >= onset_s]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    name: str
+    guide: str
+    """Its section of docs/diagnoses.md."""
+    fits: Callable[[Evidence], object]
+    text: str
+    """With `{e.name}` and the like for what the evidence says."""
+    only_if_at_risk: bool = False
+    """It names no fault, so a job that is in no danger is spared it."""
+
+    def advice(self, evidence: Evidence) -> Advice:
+        return Advice(self.name, self.text.format(e=evidence), self.guide)
+
+
+def _at(site: Site | None) -> str:
+    return f" at {site.file}:{site.line}" if site else ""
+
+
+def _library_of(frame: Frame) -> str | None:
+    return frame.package if frame.origin == "library" else None

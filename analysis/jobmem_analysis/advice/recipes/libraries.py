@@ -1,0 +1,136 @@
+"""Growth that a known library causes, with the cure that the library itself offers."""
+
+from jobmem_analysis.advice.recipes.evidence import Evidence, Recipe
+
+_LIGHTNING = ("lightning", "pytorch_lightning")
+_DASK = ("distributed", "dask")
+
+
+def _keeps_futures(e: Evidence) -> bool:
+    return (
+        e.is_users
+        and e.holder is not None
+        and (e.holder.evidence == "remote" or e.items_are("Future|ObjectRef"))
+    )
+
+
+def _nothing_else(e: Evidence) -> bool:
+    """No object is named that would make a library's presence on the stack a coincidence."""
+    return e.holder is None or (not e.is_users and e.history.package is None)
+
+
+RECIPES = (
+    Recipe(
+        "ray-references",
+        "dask-and-ray",
+        lambda e: (_keeps_futures(e) and e.items_are("ObjectRef")) or e.held_by("ray"),
+        "ray.get each result when it is ready, keep what you need of it, and let its ObjectRef go: Ray keeps"
+        " an object for as long as any reference to it exists",
+    ),
+    Recipe(
+        "dask-futures",
+        "dask-and-ray",
+        lambda e: (
+            _keeps_futures(e)
+            and (e.history.item_package in _DASK or (e.holder and e.holder.evidence == "remote"))
+        ),
+        "take what you need from each future in {e.name} as it completes (as_completed), then let the future"
+        " go: the workers keep a result for as long as its future exists",
+    ),
+    Recipe(
+        "dask-results",
+        "dask-and-ray",
+        lambda e: e.held_by(*_DASK, "zict"),
+        "look in the client for futures or persisted collections that are kept after their last use: the"
+        " workers keep those results. Leave the workers' own store alone",
+    ),
+    Recipe(
+        "pool-backlog",
+        "pools-and-executors",
+        lambda e: not e.is_users and e.path_has(r"\._(items|unsorted|taskqueue)\b|[pP]ool\w*\._cache\b"),
+        "give the pool its input in slices, and read each slice's results before the next: imap and"
+        " apply_async keep all that has not been read yet",
+    ),
+    Recipe(
+        "executor-backlog",
+        "pools-and-executors",
+        lambda e: (
+            e.items_are("Future|_WorkItem|ApplyResult")
+            or (not e.is_users and e.path_has(r"\._(work_queue|pending_work_items)\b"))
+        ),
+        "submit the work in slices, and read each slice's results before the next: a waiting task keeps its"
+        " arguments, and a future keeps its result",
+    ),
+    Recipe(
+        "trainer-logits",
+        "hugging-face-trainer",
+        lambda e: (
+            (e.held_by("transformers") or _nothing_else(e))
+            and (
+                e.grew_in("transformers", "(evaluation|prediction)_loop") or e.path_has(r"all_(preds|logits)")
+            )
+        ),
+        "pass Trainer a preprocess_logits_for_metrics that keeps only what compute_metrics needs, such as"
+        " `lambda logits, labels: logits.argmax(-1)`: the evaluation{e.at_call} keeps every batch's logits",
+    ),
+    Recipe(
+        "lightning-predictions",
+        "lightning",
+        lambda e: e.held_by(*_LIGHTNING) and e.path_has("predictions"),
+        "write each batch with a BasePredictionWriter, and call predict with return_predictions=False",
+    ),
+    Recipe(
+        "lightning-outputs",
+        "lightning",
+        lambda e: e.is_users and e.leaks and e.path_has(r"\.\w*outputs$") and e.uses(*_LIGHTNING),
+        "Lightning never empties {e.name}: if each epoch needs only its own, end the on_*_epoch_end hook"
+        " that reads it with .clear()",
+    ),
+    Recipe(
+        "matplotlib-figures",
+        "matplotlib",
+        lambda e: (
+            e.held_by("matplotlib")
+            or e.items_are("FigureManager.*")
+            or (_nothing_else(e) and e.leaks and e.grew_in("matplotlib"))
+        ),
+        "call plt.close(fig) once each figure is saved: pyplot keeps every figure until then",
+    ),
+    Recipe(
+        "jax-recompilation",
+        "jax",
+        lambda e: (
+            e.held_by("jax", "jaxlib")
+            or (_nothing_else(e) and e.grew_in("jax", r"\w*compile\w*|cache_miss|_python_pjit_helper"))
+        ),
+        "JAX compiles again for each new shape or function{e.at_call}, and keeps every program: pad inputs"
+        " to a few fixed shapes, and call jax.jit once, outside the loop",
+    ),
+    Recipe(
+        "logging-handlers",
+        "logging",
+        lambda e: (
+            e.items_are(r"\w*Handler") and (e.path_has(r"handlers|_handlerList") or e.held_by("logging"))
+        ),
+        "add each logging handler once, or call logger.removeHandler(handler) and handler.close() when its"
+        " work is done",
+    ),
+    Recipe(
+        "h5py-files",
+        "h5py",
+        lambda e: e.history.item_package == "h5py" or e.held_by("h5py"),
+        "read what you need inside `with h5py.File(...)`, and keep the values or the file's name in place"
+        " of h5py's objects: each open dataset keeps its own cache",
+    ),
+    Recipe(
+        "pandas-concatenation",
+        "pandas",
+        lambda e: (
+            (e.is_users and e.history.type in ("DataFrame", "Series"))
+            or (_nothing_else(e) and e.grew_in("pandas", "concat"))
+        ),
+        "reduce each piece as it comes, or append it to a file: pd.concat in a loop keeps every row, and"
+        " copies them all at each step",
+        only_if_at_risk=True,
+    ),
+)

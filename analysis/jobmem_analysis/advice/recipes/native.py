@@ -1,0 +1,136 @@
+"""Growth that no Python name leads to: collectors, allocators, C and C++, the JVM and R."""
+
+from jobmem_analysis.advice.recipes.evidence import Evidence, Recipe
+
+_ALLOCATORS, _NATIVE, _CYCLES = "allocator-fragmentation", "native-leaks", "reference-cycles"
+
+
+def _is_retained(e: Evidence) -> bool:
+    return e.mechanism == "allocator-retention" or (e.finding is None and e.node.retained is not None)
+
+
+def _is_outside_malloc(e: Evidence) -> bool:
+    return _is_retained(e) and e.contents.given_back_share is not None
+
+
+def _heap_leaks(e: Evidence) -> bool:
+    return (
+        e.leaks and e.resource in ("anon", "memory") and not e.multiplies and e.mechanism != "copy-on-write"
+    )
+
+
+RETENTION = (
+    Recipe(
+        "jvm-heap",
+        "the-jvm",
+        lambda e: e.mechanism == "jvm-heap",
+        "the heap is what fills, and only -Xmx sets its size. To see which classes pile up, run"
+        " `jcmd 0 GC.class_histogram` twice on the job's node, or add -XX:+HeapDumpOnOutOfMemoryError",
+    ),
+    Recipe(
+        "arrow-retention",
+        _ALLOCATORS,
+        lambda e: _is_outside_malloc(e) and "arrow" in e.contents.allocators,
+        "Arrow keeps what it has freed: call pyarrow.default_memory_pool().release_unused() after each"
+        " step, or `export ARROW_DEFAULT_MEMORY_POOL=system`",
+    ),
+    Recipe(
+        "private-allocator",
+        _ALLOCATORS,
+        _is_outside_malloc,
+        "a library's own allocator keeps what it has freed, out of malloc_trim's reach. Look in that library"
+        " for a call or a setting that releases it",
+    ),
+    Recipe(
+        "python-retention",
+        _ALLOCATORS,
+        lambda e: _is_retained(e) and e.contents.python_free_bytes > e.contents.malloc_free_bytes,
+        "Python keeps the space of freed small objects: make them in a short-lived process, or use arrays",
+    ),
+    Recipe(
+        "glibc-retention",
+        _ALLOCATORS,
+        lambda e: _is_retained(e) and e.contents.in_python,
+        'call `ctypes.CDLL("libc.so.6").malloc_trim(0)` after the stage that frees the memory',
+    ),
+    Recipe(
+        "glibc-retention-in-c",
+        _ALLOCATORS,
+        _is_retained,
+        "call malloc_trim(0) after the stage that frees the memory",
+    ),
+)
+
+RECIPES = (
+    *RETENTION,
+    Recipe(
+        "gpu-fragmentation",
+        "gpu-memory",
+        lambda e: e.mechanism == "fragmentation" and e.resource == "gpu",
+        "`export PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True`, or pad inputs to a few shapes",
+    ),
+    Recipe(
+        "fragmentation",
+        _ALLOCATORS,
+        lambda e: e.mechanism == "fragmentation",
+        "`export MALLOC_MMAP_THRESHOLD_=65536`, so that large blocks go back to the kernel when freed",
+    ),
+    Recipe(
+        "collector-off",
+        _CYCLES,
+        lambda e: e.mechanism == "gc-disabled",
+        "leave the garbage collector on, or call gc.collect() every so many steps",
+    ),
+    Recipe(
+        "uncollected-cycles",
+        _CYCLES,
+        lambda e: e.mechanism == "uncollected-cycles",
+        "call gc.collect() every so many steps, or break the cycle with a weakref",
+    ),
+    Recipe(
+        "uncollectable-cycles",
+        _CYCLES,
+        lambda e: e.mechanism == "uncollectable-cycles",
+        "break the cycle by hand, or with a weakref: it runs through an object that gc.collect() cannot"
+        " see into",
+    ),
+    Recipe(
+        "lost-references",
+        _NATIVE,
+        lambda e: e.mechanism == "lost-references",
+        "a compiled extension never releases these objects. Try its latest release; until then, make the"
+        " call{e.at_call} in a short-lived process",
+    ),
+    Recipe(
+        "native-under-python",
+        _NATIVE,
+        lambda e: _heap_leaks(e) and e.mechanism == "native" and e.language == "python",
+        "to find the line, `pip install memray` and put `jobmem trace --` in front of a short run; it follows"
+        " every worker",
+        only_if_at_risk=True,
+    ),
+    Recipe(
+        "native-program",
+        _NATIVE,
+        lambda e: _heap_leaks(e) and e.language == "native",
+        "to find the line, put `heaptrack -o heap` in front of a short run of {e.program}, built with -g,"
+        " then run `heaptrack_print heap.*`",
+        only_if_at_risk=True,
+    ),
+    Recipe(
+        "r-objects",
+        "r",
+        lambda e: _heap_leaks(e) and e.language == "r",
+        "print `sort(sapply(mget(ls()), object.size))` inside the loop to see which object grows, then keep"
+        " only what you need of each step, or saveRDS it",
+        only_if_at_risk=True,
+    ),
+    Recipe(
+        "jvm-size",
+        "the-jvm",
+        lambda e: e.resource in ("anon", "memory") and e.language == "java" and not e.multiplies,
+        "a JVM grows towards -Xmx whether or not it needs to: set -Xmx to about three quarters of"
+        " the request",
+        only_if_at_risk=True,
+    ),
+)
