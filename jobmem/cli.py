@@ -22,6 +22,7 @@ COMMANDS = (
     "clean",
     "exporter",
     "scan",
+    "mail",
     "generate",
 )
 BAD_INPUT_STATUS = 2

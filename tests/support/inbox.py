@@ -5,6 +5,7 @@ import email.policy
 import json
 import sys
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from socketserver import StreamRequestHandler, TCPServer
 
@@ -26,15 +27,16 @@ class Mail(StreamRequestHandler):
     def handle(self):
         self.wfile.write(b"220 ready\r\n")
         for line in self.rfile:
-            if line.startswith(b"RCPT"):
+            if line.upper().startswith(b"RCPT"):
                 recipient = line.decode().partition(":")[2].strip("<>\r\n")
-            if line.startswith(b"DATA"):
+            if line.upper().startswith(b"DATA"):
                 self.wfile.write(b"354 go on\r\n")
                 text = b"".join(iter(self.rfile.readline, b".\r\n"))
                 message = email.message_from_bytes(text, policy=email.policy.default)
-                parts = {part.get_content_type(): part.get_content() for part in message.iter_parts()}
-                keep({"to": recipient, "subject": message["Subject"], "parts": parts})
-            self.wfile.write(b"221 bye\r\n" if line.startswith(b"QUIT") else b"250 ok\r\n")
+                leaves = [part for part in message.walk() if not part.is_multipart()]
+                parts = {part.get_content_type(): part.get_content() for part in leaves}
+                keep({"to": recipient, "subject": message["Subject"], "parts": parts, "at": time.time()})
+            self.wfile.write(b"221 bye\r\n" if line.upper().startswith(b"QUIT") else b"250 ok\r\n")
 
 
 if __name__ == "__main__":

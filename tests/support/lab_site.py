@@ -16,13 +16,17 @@ from jobmem_grafana.config import Config, parse_config
 from tests.support import JOBMEM, jobmem, need, wait_for
 from tests.support.prometheus import Server, prometheus
 
+AS_NOBODY = ("setpriv", "--reuid=nobody", "--regid=nogroup", "--clear-groups", "--no-new-privs")
 NODES = {"n1": "127.0.0.11", "n2": "127.0.0.12"}
-SETTINGS = """
+PLACES = """
 folder: {folder}
 executable: {executable}
 prometheus_url: http://127.0.0.1:9090
 smtp_server: 127.0.0.1:2525
 mail_domain: cluster.example
+mail_program: {folder}/mail
+"""
+IN_SECONDS = """
 interval: 1s
 floor_window: 3s
 level_window: 5m
@@ -30,6 +34,12 @@ trend_windows: 4s
 forecast_above: 40%
 forecast_hold: 5s
 full_hold: 2s
+"""
+SLURM_CONF = Path("/run/slurm-lab/etc/slurm/slurm.conf")
+# What /bin/mail does with `-s SUBJECT USER`, for a machine with no mail system.
+MAIL = r"""#!/bin/sh
+{ printf 'Subject: %s\nContent-Type: text/plain; charset=utf-8\n\n' "$2"; cat; } |
+    curl -s --noproxy '*' --crlf smtp://127.0.0.1:2525 --mail-rcpt "$3@cluster.example" -T -
 """
 
 
@@ -65,7 +75,7 @@ def exporter_command(folder, node, *drop_ins):
     granted = " ".join(re.findall(r"^AmbientCapabilities=(.*)", text, re.MULTILINE)).split()
     capabilities = ",".join(["-all", *(name.lower().replace("cap_", "+") for name in granted)])
     return [
-        *("setpriv", "--reuid=nobody", "--regid=nogroup", "--clear-groups", "--no-new-privs"),
+        *AS_NOBODY,
         *(f"--{kind}={capabilities}" for kind in ("bounding-set", "inh-caps", "ambient-caps")),
         # The lab's nodes share one network, so each takes its own loopback address.
         *(word.replace("0.0.0.0", NODES[node]) for word in start_command(unit)),
@@ -81,9 +91,33 @@ def open_folder():
 
 
 @contextmanager
-def site(lab, folder, n1_environment=None):
+def mailing(lab, folder, *options):
+    """Slurm with the generated MailProg, and the mail service beside it, as its unit would start it."""
+
+    def reconfigure(text):
+        SLURM_CONF.write_text(text)
+        lab.run("scontrol", "reconfigure", user="root")
+
+    (folder / "mail").write_text(MAIL)
+    (folder / "mail").chmod(0o755)
+    state = folder / "state" / "state.json"
+    state.parent.mkdir()
+    shutil.chown(state.parent, "nobody")
+    command = [*start_command(folder / "systemd" / "jobmem-mail.service"), "--state", state, *options]
+    before = SLURM_CONF.read_text()
+    reconfigure(re.sub(r"(?m)^MailProg=.*", f"MailProg={folder}/bin/slurm-mail", before))
+    try:
+        with lab.serve(*AS_NOBODY, *command, log=folder / "log", user="root"):
+            wait_for(state.exists, "the mail service's first round")
+            yield
+    finally:
+        reconfigure(before)
+
+
+@contextmanager
+def site(lab, folder, n1_environment=None, timings=IN_SECONDS, n2_details=True):
     """n1's exporter runs as shipped, and n2's with the optional capabilities."""
-    settings = SETTINGS.format(folder=folder, executable=JOBMEM)
+    settings = PLACES.format(folder=folder, executable=JOBMEM) + timings
     (folder / "config.yml").write_text(settings)
     jobmem("generate", folder, check=True)
     need("openssl", "openssl")
@@ -107,7 +141,10 @@ def site(lab, folder, n1_environment=None):
             stack.enter_context(lab.serve(*command, log=folder / "log", user="root", **where))
 
         serve(*exporter_command(folder, "n1"), host="n1", env=n1_environment)
-        serve(*exporter_command(folder, "n2", folder / "systemd" / "process-details.conf"), host="n2")
+        serve(
+            *exporter_command(folder, "n2", *[folder / "systemd" / "process-details.conf"] * n2_details),
+            host="n2",
+        )
         serve(sys.executable, "-I", Path(__file__).with_name("inbox.py"), folder / "inbox", 8080, 2525)
         serve(
             need("prometheus-alertmanager", "prometheus-alertmanager"),
@@ -120,5 +157,5 @@ def site(lab, folder, n1_environment=None):
         server = stack.enter_context(prometheus(folder / "server", config=scraping, prefix=prefix, port=9090))
         scan = start_command(folder / "systemd" / "jobmem-scan.service")
         serve(*scan, "--every", "5s", env={"JOBMEM_PROMETHEUS": server.url})
-        wait_for(lambda: len(server.query("up == 1")) == len(NODES) + 1, "every target to be scraped")
+        wait_for(lambda: len(server.query("up == 1")) == len(NODES) + 1, "every target to be scraped", 120)
         yield Site(folder, parse_config(settings, "settings"), server)

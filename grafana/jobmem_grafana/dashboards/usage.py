@@ -31,8 +31,8 @@ def dashboard(config: Config) -> dict[str, Any]:
         _table(
             config,
             "By job name",
-            "Names come from `jobmem scan --listen`, or from the jobs themselves. A peak may be of a run that "
-            "did not finish: `jobmem scan --by name` says what each should ask for.",
+            "Names come from `jobmem scan --listen`, or from the jobs themselves. A peak may be of a run "
+            "that did not finish: `jobmem scan --by name` says what each should ask for.",
             ["job_name", "user"],
             _named,
         ),
