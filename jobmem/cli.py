@@ -17,6 +17,7 @@ COMMANDS = (
     "list",
     "compare",
     "guide",
+    "trace",
     "mark",
     "doctor",
     "clean",

@@ -20,6 +20,7 @@ class PipelineRun:
     seconds: np.ndarray
     values: np.ndarray
     limit_bytes: int | None
+    started_at: np.datetime64 | None = None
 
 
 def pipeline_runs(folder):
@@ -36,7 +37,7 @@ def _read(path):
     values = np.array([row["_value"] for row in samples], float)[order] * MIB
     facts = {row["_field"]: row["_value"] for row in _rows(path.with_name(f"{name}_metadata.csv"))}
     limit_bytes = int(facts.get("max_mem", 0)) or None
-    return PipelineRun(path.parent.name, name, seconds, values, limit_bytes)
+    return PipelineRun(path.parent.name, name, seconds, values, limit_bytes, min(times, default=None))
 
 
 def _rows(path):

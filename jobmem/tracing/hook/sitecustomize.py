@@ -1,0 +1,34 @@
+"""Python imports this as it starts. It runs in the job's interpreter, so it uses nothing of jobmem's."""
+
+import atexit
+import importlib
+import os
+import sys
+
+
+def _start(folder: str) -> None:
+    try:
+        memray = importlib.import_module("memray")
+    except ImportError:
+        memray = None
+    stem = os.path.join(folder, f"{os.getpid()}-{os.urandom(3).hex()}")
+    with open(f"{stem}.{'python' if memray else 'lacking'}", "w") as note:
+        note.write(sys.executable)
+    if memray:
+        tracker = memray.Tracker(f"{stem}.bin", native_traces=True, follow_fork=True)
+        tracker.__enter__()
+        # Before the interpreter frees what is left, so that what is left can be seen.
+        atexit.register(tracker.__exit__, None, None, None)
+
+
+def _run_the_one_we_hide() -> None:
+    here, ours = os.path.dirname(__file__), sys.modules.pop(__name__)
+    sys.path[:] = [entry for entry in sys.path if entry != here]
+    try:
+        importlib.import_module(__name__)
+    except ModuleNotFoundError:
+        sys.modules[__name__] = ours
+
+
+_run_the_one_we_hide()
+_start(os.environ["JOBMEM_TRACE_FOLDER"])
