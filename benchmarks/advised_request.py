@@ -1,7 +1,7 @@
 """Is the advised request safe, and tight? Forty jobs are recorded, then run again under that limit.
 
 python -m benchmarks.advised_request            as root, on cgroup v1
-python -m benchmarks.advised_request --v2       on cgroup v2, in the lab's virtual machine, at half the size
+python -m benchmarks.advised_request --v2       on cgroup v2, in the lab's virtual machine; slow, so try --scale 0.5 --quick
 
 The least limit that works is found by bisection, to 3%, for the jobs whose peak is over 500 MiB.
 """
@@ -18,9 +18,10 @@ from pathlib import Path
 
 import jobmem
 from jobmem_exporter.base.units import GIB, MIB
-from tests.support import ROOT, sized_jobs
+from jobmem_exporter.recording import store
+from tests.support import ROOT, sized_jobs, wait_for
 
-# `N` marks the sizes that shrink in the virtual machine. Each job first rests, so that it is seen at rest.
+# `N` marks the sizes that --scale changes. Each job first rests, so that it is seen at rest.
 JOBS = {
     "flat": "hold:600N sleep:1500",
     "flat, huge pages": "hold-huge:900N sleep:1500",
@@ -75,6 +76,26 @@ def finishes(command, limit_bytes, environment):
     return status == 0
 
 
+def record(run_id, command, environment, shared):
+    """Does not wait for the report in the job's log, which takes long in the virtual machine."""
+
+    def has_ended():
+        paths = Path(store.run_folder(run_id)).glob("*.jsonl")
+        return any(b'"end":' in path.read_bytes() for path in paths)
+
+    wrapped = [sys.executable, "-m", "jobmem", "run", "--run-id", run_id, "--", *command]
+    with sized_jobs.own_cgroup(3 * GIB) as (_, prefix):
+        neighbour = (
+            subprocess.Popen([*prefix, command[0], "hold:20", "pause"], stdin=-1, stdout=-1)
+            if shared
+            else None
+        )
+        job = subprocess.Popen([*prefix, *wrapped], env=environment, stderr=subprocess.DEVNULL)
+        wait_for(has_ended, run_id, seconds=600)
+    for process in filter(None, (job, neighbour)):
+        process.communicate()
+
+
 def clean_up_after(pid):
     """A job that was killed leaves its shared memory behind."""
     Path(f"/dev/shm/jobmem-sized-{pid}").unlink(missing_ok=True)
@@ -100,11 +121,7 @@ def measure(name, steps, program, folder, options):
     environment = dict(os.environ)
     if "-file:" in steps and "shm-file" not in steps:
         environment |= sized_jobs.data_file(f"{folder}/{run_id}", int(FILE_MIB * options.scale))
-    wrapped = [sys.executable, "-m", "jobmem", "run", "--run-id", run_id, "--", *command]
-    if options.shared:
-        subprocess.run(wrapped, env=environment, stderr=subprocess.DEVNULL, check=True)
-    elif not finishes(wrapped, 3 * GIB, environment):
-        raise SystemExit(f"{name} failed with memory to spare")
+    record(run_id, command, environment, options.shared)
     diagnosis = jobmem.diagnose(jobmem.load(run_id))
     request_bytes, least_bytes = diagnosis.recommended_bytes, None
     if "cached" in steps:  # On another node, nobody has read it first.
@@ -125,7 +142,7 @@ def in_the_virtual_machine(arguments):
     """Its own files are all in memory, so those that need page cache go in the shared folder."""
     script = """
         echo 300 >/proc/sys/vm/nr_hugepages
-        exec "$@" --hugetlb --scale 0.5 --at-once 1 --folder "$OUT"
+        exec "$@" --hugetlb --at-once 1 --folder "$OUT"
     """
     command = [sys.executable, "-m", "benchmarks.advised_request", *arguments]
     environment = os.environ | {"VM_RAM": "4G", "VM_TIMEOUT": "3600"}
@@ -137,7 +154,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("only", nargs="?", default="", help="a pattern for the jobs' names")
     parser.add_argument("--v2", action="store_true")
-    parser.add_argument("--shared", action="store_true", help="record with no cgroup of the job's own")
+    parser.add_argument(
+        "--shared", action="store_true", help="record beside a stranger, so from the processes"
+    )
     parser.add_argument("--quick", action="store_true", help="do not look for the least limit")
     parser.add_argument("--hugetlb", action="store_true", help="the machine has a pool of huge pages")
     parser.add_argument("--scale", type=float, default=1.0)

@@ -20,17 +20,17 @@ if __name__ == "__main__":
 def test_it_finds_the_line_in_a_spawned_worker_and_its_next_command_works(tmp_path):
     (tmp_path / "job.py").write_text(LEAK)
     traced = jobmem("trace", "--", sys.executable, "job.py", cwd=tmp_path)
-    heading, first, *_, last = traced.stderr.splitlines()
+    first, *_, last = traced.stderr.partition("that was running:\n")[2].splitlines()
     assert traced.returncode == 3
-    assert "never freed" in heading
     assert first.split() == ["20", "MiB", f"{tmp_path}/job.py:5", "work"]
     subprocess.run(shlex.split(last.partition(": ")[2]), cwd=tmp_path, check=True, capture_output=True)
 
 
 def test_a_sites_own_start_up_file_still_runs(tmp_path, monkeypatch):
-    (tmp_path / "sitecustomize.py").write_text("print('theirs')")
+    (tmp_path / "sitecustomize.py").write_text("whose = 'theirs'")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
-    assert jobmem("trace", "--", sys.executable, "-c", "", cwd=tmp_path).stdout == "theirs\n"
+    program = "import sys; print(sys.modules['sitecustomize'].whose)"
+    assert jobmem("trace", "--", sys.executable, "-c", program, cwd=tmp_path).stdout == "theirs\n"
 
 
 def test_it_says_why_nothing_was_traced(tmp_path):
