@@ -1,14 +1,15 @@
 """Whether a change to a job fixed its leak, from a run before it and a run after it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from jobmem_analysis.model.columns import job_series, peak, values
 from jobmem_analysis.model.comparison import Change, Outcome
-from jobmem_analysis.model.diagnosis import HOST_MEMORY, Diagnosis, NodeDiagnosis, Resource
+from jobmem_analysis.model.diagnosis import HOST_MEMORY, Diagnosis, NodeDiagnosis, Resource, TaskDiagnosis
 from jobmem_analysis.model.growth import Growth
 from jobmem_analysis.results import Comparison
+from jobmem_analysis.verdict.clues import Clues
 from jobmem_analysis.verdict.judge import judge
-from jobmem_analysis.verdict.scale import BYTES, COUNT, GPU_BYTES, Scale
+from jobmem_analysis.verdict.thresholds import BYTES, COUNT, GPU_BYTES, LARGE_BYTES, Scale
 
 SCALES: dict[Resource, Scale] = {
     "memory": BYTES,
@@ -33,18 +34,23 @@ class _Leak:
     rate: float
 
     def rate_at(self, age: float) -> float | None:
-        """Its rate had the run ended then, or `None` if it would not have shown yet."""
+        """Its rate had the run ended then, or `None` if the curve would not have shown it yet."""
         job = self.node.track.job[self.node.track.job["time_s"] <= age]
-        floor = values(job, "held_min_bytes") if self.resource == "memory" else None
+        lows = values(job, "held_min_bytes") if self.resource == "memory" else None
         early = judge(
-            values(job, "time_s"), job_series(job, self.resource), SCALES[self.resource], floor=floor
+            values(job, "time_s"), job_series(job, self.resource), SCALES[self.resource], Clues(), lows
         )
         shows = early.verdict == "leak" and age > (self.growth.onset_seconds or 0)
         return early.rate_per_second if shows else None
 
 
 def compare(before: Diagnosis, after: Diagnosis) -> Comparison:
-    """Each resource is compared by its fastest leak in any task and on any node."""
+    """Each resource is compared by its fastest leak in any task and on any node, and else by its peak."""
+    attempts = len(before.tasks) if before.latest else None, len(after.tasks) if after.latest else None
+    if before.latest and after.latest and _same_attempt(before.latest, after.latest):
+        earlier = [each for each in before.tasks if each is not before.latest]
+        before = _only(before, max(earlier, key=lambda each: each.task.attempt))
+    before, after = (_only(side, side.latest) if side.latest else side for side in (before, after))
     changes = tuple(filter(None, (_change(resource, before, after) for resource in SCALES)))
     outcomes = {change.outcome for change in changes} or {_without_leaks(before, after)}
     outcome: Outcome = "reduced"
@@ -54,7 +60,16 @@ def compare(before: Diagnosis, after: Diagnosis) -> Comparison:
         outcome = "inconclusive"
     elif len(outcomes) == 1:
         outcome = outcomes.pop()
-    return Comparison(before, after, outcome, changes)
+    return Comparison(before, after, outcome, changes, attempts)
+
+
+def _same_attempt(one: TaskDiagnosis, other: TaskDiagnosis) -> bool:
+    """So a run ID that is compared with itself gives its last two attempts."""
+    return one.task.started_at is not None and one.task.started_at == other.task.started_at
+
+
+def _only(diagnosis: Diagnosis, judged: TaskDiagnosis) -> Diagnosis:
+    return replace(diagnosis, run=replace(diagnosis.run, tasks=(judged.task,)), tasks=(judged,))
 
 
 def _fastest_leak(diagnosis: Diagnosis, resource: Resource) -> _Leak | None:
@@ -77,16 +92,43 @@ def _change(resource: Resource, before: Diagnosis, after: Diagnosis) -> Change |
     if not leak:
         return None
     clean = after if old else before
+    if rate := _like_growth(leak, clean):
+        rates = (leak.rate, rate) if old else (rate, leak.rate)
+        return Change(resource, _by_ratio(*rates), *rates, stopped="after" if old else "before")
     old_rate, new_rate = (leak.rate, None) if old else (None, leak.rate)
-    nodes = [node for node in clean.nodes if peak(job_series(node.track.job, resource)) is not None]
-    if not nodes:
+    if all(peak(job_series(node.track.job, resource)) is None for node in clean.nodes):
         return Change(resource, "inconclusive", old_rate, new_rate, "unmeasured")
+    if (
+        new
+        and resource == "memory"
+        and leak.node.severity == "minor"
+        and _by_peak(before, after) == "reduced"
+    ):
+        return Change(resource, "reduced", old_rate, new_rate)  # A slight growth on a far lower level.
     if clean.verdict == "inconclusive":
         return Change(resource, "inconclusive", old_rate, new_rate, "verdict")
     watched = max(judged.task.seconds for judged in clean.tasks)
     if (needed := _seconds_to_show(leak, watched)) > watched:
         return Change(resource, "inconclusive", old_rate, new_rate, "short", needed)
     return Change(resource, "fixed" if old else "worse", old_rate, new_rate)
+
+
+def _like_growth(leak: _Leak, clean: Diagnosis) -> float | None:
+    """The rate of growth in the other run that went as far as the leak, and for nearly as long.
+
+    That it then stopped shows only that the job went on to something else.
+    """
+    growths = [node.gpu if leak.resource == "gpu" else node.held for node in clean.nodes]
+    amount = leak.growth.amount or 0.0
+    seconds = amount / (leak.growth.rate_per_second or 1)
+    rates = [
+        episode.amount / episode.working_seconds
+        for growth in growths
+        if growth and leak.resource in ("memory", "gpu") and growth.mechanism != "bounded-buffer"
+        for episode in growth.episodes
+        if SAME_WITHIN * episode.amount > amount and SAME_WITHIN**2 * episode.working_seconds > seconds
+    ]
+    return max(rates, default=None)
 
 
 def _at_the_same_age(old: _Leak, new: _Leak) -> tuple[float, float]:
@@ -100,22 +142,38 @@ def _at_the_same_age(old: _Leak, new: _Leak) -> tuple[float, float]:
 
 def _seconds_to_show(leak: _Leak, watched: float) -> float:
     """The least time, from `watched` up, at which the leaking run itself would have been called a leak."""
+    length = leak.growth.until_seconds or leak.growth.end_seconds
     for factor in LONGER:
-        if factor * watched >= AS_LONG * leak.growth.end_seconds:
+        if factor * watched >= AS_LONG * length:
             break
         if leak.rate_at(factor * watched):
             return factor * watched
-    return max(watched, AS_LONG * leak.growth.end_seconds)
+    return max(watched, AS_LONG * length)
 
 
 def _without_leaks(before: Diagnosis, after: Diagnosis) -> Outcome:
-    """Growth that levels off is compared by the peak that it reaches."""
+    """Runs are compared by whether they died for memory, and then by their peaks."""
+    died_before, died_after = (any(node.out_of_memory for node in side.nodes) for side in (before, after))
+    if died_after:
+        return "unchanged" if died_before else "worse"
+    if died_before:
+        got_further = (
+            after.ending == "completed" or after.tasks[0].task.seconds > before.tasks[0].task.seconds
+        )
+        fits = (after.peak_held_bytes or 0) < (before.worst.limit_bytes or before.peak_held_bytes or 0)
+        return "inconclusive" if not got_further else "fixed" if fits else "unchanged"
     if after.verdict == "inconclusive":
         return "inconclusive"
+    return _by_peak(before, after)
+
+
+def _by_peak(before: Diagnosis, after: Diagnosis) -> Outcome:
+    """Small jobs differ by large ratios from run to run, so the difference must be growth or be large."""
     old, new = before.peak_held_bytes, after.peak_held_bytes
-    outcome = _by_ratio(old, new) if old and new else "unchanged"
-    larger = before if outcome == "reduced" else after
-    return outcome if larger.verdict == "levelled-off" else "unchanged"
+    if not old or not new:
+        return "unchanged"
+    grew = (before if old > new else after).verdict == "levelled-off"
+    return _by_ratio(old, new) if grew or abs(old - new) >= LARGE_BYTES[0] else "unchanged"
 
 
 def _by_ratio(before: float, after: float) -> Outcome:

@@ -6,24 +6,24 @@ import numpy as np
 
 from jobmem_analysis import results
 from jobmem_analysis.advice.apply import advised
-from jobmem_analysis.advice.forecast import forecast
+from jobmem_analysis.advice.forecast import forecast, with_need
 from jobmem_analysis.advice.request import request_for
 from jobmem_analysis.causes.blind_spots import managed_heap, untied_shm, work_elsewhere
 from jobmem_analysis.causes.holders.largest import largest
 from jobmem_analysis.causes.holders.progress import progress
+from jobmem_analysis.causes.native import retention
 from jobmem_analysis.causes.phases import phases_of
 from jobmem_analysis.causes.stacks import stacks_of, unread_of
 from jobmem_analysis.findings import find
-from jobmem_analysis.model.columns import peak, saw_kill, values
+from jobmem_analysis.model.columns import peak, values
 from jobmem_analysis.model.diagnosis import GRAVEST_FIRST, NodeDiagnosis, TaskDiagnosis
 from jobmem_analysis.model.growth import WORST_FIRST
 from jobmem_analysis.model.run import Run, Task, Track
+from jobmem_analysis.verdict.clues import clues_of
+from jobmem_analysis.verdict.held import judge_held, was_killed
 from jobmem_analysis.verdict.judge import judge
-from jobmem_analysis.verdict.kills import judge_held
-from jobmem_analysis.verdict.scale import GPU_BYTES
 from jobmem_analysis.verdict.severity import severity
-from jobmem_analysis.verdict.slow_exit import exit_seconds
-from jobmem_analysis.verdict.start_and_end import without_shutdown, without_startup
+from jobmem_analysis.verdict.thresholds import GPU_BYTES
 from jobmem_exporter.base.errors import InputError
 
 _SUMMED_RSS = (
@@ -67,20 +67,19 @@ def _badness(node: NodeDiagnosis) -> tuple[int, int, bool, float, int]:
 def _diagnose_node(task: Task, track: Track) -> NodeDiagnosis:
     job = track.job
     seconds, held_bytes, gpu_bytes = (values(job, name) for name in ("time_s", "held_bytes", "gpu_bytes"))
-    exit_at = exit_seconds(task, track)
-    held, limit_bytes, killed = judge_held(task, track, exit_at)
-    held = without_startup(without_shutdown(held, track), track)
-    gpu = judge(seconds, gpu_bytes, GPU_BYTES, exit_seconds=exit_at) if peak(gpu_bytes) else None
-    findings = find(task, track, held, gpu, exit_at)
+    held, clues = judge_held(task, track, clues_of(task, track))
+    limit_bytes = clues.limit
+    gpu = judge(seconds, gpu_bytes, GPU_BYTES, clues.of_other("gpu")) if peak(gpu_bytes) else None
+    findings = find(task, track, held, gpu, clues)
     peak_bytes = peak(np.fmax(held_bytes, values(job, "held_max_bytes")))
     deciding = gpu if gpu and peak_bytes is None else held
-    verdict, reason = deciding.verdict, deciding.reason
+    deciding = next((f.growth for f in findings if f.verdict == "leak" != deciding.verdict), deciding)
+    verdict, rule = deciding.verdict, deciding.rule
+    reason = deciding.reason if verdict == "inconclusive" else None
     notes = [*track.notes, *([_SUMMED_RSS] if track.totals == "summed-rss" else [])]
     elsewhere, untied = work_elsewhere(track), untied_shm(track)
-    if any(finding.verdict == "leak" for finding in findings):
-        verdict, reason = "leak", None
     if elsewhere and elsewhere.idle and verdict != "leak":
-        verdict, reason, findings = "inconclusive", elsewhere.sentence, ()
+        verdict, rule, reason, findings = "inconclusive", "work-elsewhere", elsewhere.sentence, ()
     elif elsewhere:
         notes.append(elsewhere.sentence)
     notes += filter(None, (untied, None if verdict == "leak" else managed_heap(track)))
@@ -95,16 +94,18 @@ def _diagnose_node(task: Task, track: Track) -> NodeDiagnosis:
         peak_bytes,
         peak(values(job, "cache_bytes")),
         limit_bytes,
-        forecast(growth, limit_bytes, task, killed),
+        forecast(growth, limit_bytes, task, clues.killed),
         gpu,
         reason,
         tuple(notes),
         mechanism=deciding.mechanism or next(filter(None, causes), None),
-        rule=deciding.rule,
-        progress=progress(track, growth),
+        rule=rule,
+        least_visible_rate_per_second=deciding.least_visible_rate_per_second if verdict == "stable" else None,
+        progress=with_need(progress(track, growth), growth),
+        retained=retention(track),
         largest=largest(track),
         unread=unread_of(track),
-        out_of_memory=(task.ending == "oom-kill" and saw_kill(track)) or killed,
+        out_of_memory=was_killed(task, track),
         phases=phases_of(track, held.end_seconds),
     )
     node = replace(node, stacks=stacks_of(task, track, findings, node.out_of_memory))

@@ -14,31 +14,30 @@ from jobmem_analysis.model.columns import Floats, job_series, process_series, va
 from jobmem_analysis.model.diagnosis import Finding, Resource
 from jobmem_analysis.model.growth import Growth, growth_window
 from jobmem_analysis.model.run import Task, Track
+from jobmem_analysis.verdict.clues import Clues
 from jobmem_analysis.verdict.judge import judge
-from jobmem_analysis.verdict.scale import BYTES, COUNT
+from jobmem_analysis.verdict.thresholds import BYTES, COUNT
 
 _KINDS: tuple[Resource, ...] = ("anon", "shmem", "kernel")
 # A second kind of memory gets a finding of its own from this share of the growth on.
 _SECOND_KIND_SHARE = 0.25
 
 
-def find(
-    task: Task, track: Track, held: Growth, gpu: Growth | None, exit_at: float | None
-) -> tuple[Finding, ...]:
+def find(task: Task, track: Track, held: Growth, gpu: Growth | None, clues: Clues) -> tuple[Finding, ...]:
     """Most important first."""
-    growths = [*_memory(track, held, exit_at), *_counts(track, exit_at)]
+    growths = [*_memory(track, held, clues), *_counts(track, clues)]
     if gpu and gpu.verdict == "leak":
         growths.insert(sum(resource in (*_KINDS, "memory") for resource, _ in growths), ("gpu", gpu))
     growths.sort(key=lambda pair: pair[1].verdict != "leak")
     return tuple(_finding(task, track, resource, growth) for resource, growth in growths)
 
 
-def _memory(track: Track, held: Growth, exit_at: float | None) -> list[tuple[Resource, Growth]]:
+def _memory(track: Track, held: Growth, clues: Clues) -> list[tuple[Resource, Growth]]:
     seconds = values(track.job, "time_s")
     series = {kind: found for kind in _KINDS if np.isfinite(found := job_series(track.job, kind)).any()}
-    if held.verdict != "leak" and (hidden := list(_hidden_leaks(track, held, exit_at))):
+    if held.verdict != "leak" and not held.mechanism and (hidden := list(_hidden_leaks(track, held, clues))):
         return hidden
-    if held.verdict not in ("leak", "levelled-off"):
+    if not held.rate_per_second:
         return []
     slopes = {
         kind: max(0.0, floor_slope(seconds, found, growth_window(held))) for kind, found in series.items()
@@ -55,13 +54,13 @@ def _memory(track: Track, held: Growth, exit_at: float | None) -> list[tuple[Res
     return [(kind, _scaled(held, slopes[kind] / total)) for kind in kinds]
 
 
-def _hidden_leaks(track: Track, held: Growth, exit_at: float | None) -> Iterator[tuple[Resource, Growth]]:
+def _hidden_leaks(track: Track, held: Growth, clues: Clues) -> Iterator[tuple[Resource, Growth]]:
     """One part of the job may climb steadily beneath the swings of another."""
     seconds, enough = values(track.job, "time_s"), BYTES.enough(held.level or 0.0, held.end_seconds)
     for kind, times, series in _parts(track):
         if np.fmax.reduce(series, initial=0.0) < enough:
             continue
-        growth = judge(times, series, exit_seconds=exit_at)
+        growth = judge(times, series, BYTES, clues.of_other(kind))
         if growth.verdict == "leak" and (growth.amount or 0) >= enough:
             total = floor_slope(seconds, job_series(track.job, "memory"), growth_window(growth))
             # Otherwise data is only moving from one part to another.
@@ -80,11 +79,11 @@ def _parts(track: Track) -> Iterator[tuple[Resource, Floats, Floats]]:
         yield "anon", times, np.bincount(at, process_series(main, "anon"), len(times)).astype(float)
 
 
-def _counts(track: Track, exit_at: float | None) -> Iterator[tuple[Resource, Growth]]:
+def _counts(track: Track, clues: Clues) -> Iterator[tuple[Resource, Growth]]:
     resources: tuple[Resource, ...] = ("processes", "files", "threads")
     for resource in resources:
         growth = judge(
-            values(track.job, "time_s"), job_series(track.job, resource), COUNT, exit_seconds=exit_at
+            values(track.job, "time_s"), job_series(track.job, resource), COUNT, clues.of_other(resource)
         )
         if growth.verdict == "leak":
             yield resource, growth

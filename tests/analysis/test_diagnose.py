@@ -47,7 +47,7 @@ def test_workers_are_named_and_a_sawtooth_in_main_is_not():
     assert sorted(each.pid for each in finding.processes) == [2, 3, 4]
     assert "3 workers (python, PIDs 2 3 4), +60 MiB/min each; the main process is flat" in str(diagnosis)
     assert finding.guide == "persistent-workers"
-    assert "--explain" in str(diagnosis).splitlines()[-1]
+    assert "--no-explain" in str(diagnosis).splitlines()[-1]
     assert diagnosis.recommended_bytes > diagnosis.peak_held_bytes
 
 
@@ -187,7 +187,7 @@ def test_a_late_onset_or_epochs_rule_loading_out():
 
 def test_a_kill_without_growth_means_a_small_request():
     diagnosis = killed(FLAT)
-    assert (diagnosis.verdict, diagnosis.recommended_bytes) == ("stable", None)
+    assert (diagnosis.verdict, diagnosis.recommended_bytes) == ("inconclusive", None)
     assert "it needs more than 500 MiB" in str(diagnosis)
 
 
@@ -209,7 +209,7 @@ def test_a_healthy_job_gets_few_lines_and_a_request_that_covers_spikes():
     spiky = track(process(1, "main"), job={"held_max_bytes": np.where(T == 100, GIB, FLAT)})
     diagnosis = diagnosed(spiky)
     assert diagnosis.recommended_bytes == 1300 * MIB
-    assert len(str(diagnosis).splitlines()) == 2
+    assert len(str(diagnosis).splitlines()) == 3
     assert "--mem=1300M" in str(diagnosis)
     assert diagnosis.to_dict()["limit_bytes"] is diagnosis.to_dict()["peak_cache_bytes"] is None
     assert diagnosed(spiky, ending="failed", exit_code=1).recommended_bytes is None

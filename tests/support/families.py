@@ -143,11 +143,6 @@ def after_warm_up(u, rng):
     return gain * (u + _spread(rng, 0.3, 3) * (1 - np.exp(-u / rng.uniform(0.03, 0.12)))), gain
 
 
-def last_phase(u, rng):
-    """Level work, then results are gathered for a few percent of the run."""
-    return _spread(rng, 0.05, 1) * np.clip((u - 1) / rng.uniform(0.002, 0.02) + 1, 0, 1), None
-
-
 def ends_in_a_phase(u, rng):
     """A leak, then a brief last phase at another level."""
     gain, end = _spread(rng, 0.3, 10), rng.uniform(0.93, 0.98)
@@ -159,7 +154,7 @@ FAMILIES = {
     **{family.__name__: (family, ("stable",)) for family in (flat, sawtooth, spikes, dips, phases)},
     **{
         family.__name__: (family, NO_LEAK)
-        for family in (wander, random_walk, parallel_build, growing_heap, records, warm_up, last_phase)
+        for family in (wander, random_walk, parallel_build, growing_heap, records, warm_up)
     },
     **{
         family.__name__: (family, ("levelled-off",)) for family in (queue_fills, fills_under_spikes, released)

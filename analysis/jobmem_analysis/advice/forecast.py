@@ -1,9 +1,12 @@
 """Where a growth leads if it continues."""
 
+from dataclasses import replace
+
 from jobmem_analysis.causes.slopes import floor_slope
 from jobmem_analysis.model.columns import last, values
 from jobmem_analysis.model.diagnosis import Forecast, Resource
 from jobmem_analysis.model.growth import Growth, growth_window
+from jobmem_analysis.model.inspection.holders import Progress
 from jobmem_analysis.model.run import Task, Track
 
 
@@ -21,6 +24,18 @@ def forecast(growth: Growth, limit_bytes: int | None, task: Task, killed: bool) 
         needed = (top + slowest * left, top + fastest * left)
         threatens = None if to_limit is None else to_limit < left
     return Forecast(to_limit, to_limit_range, needed, True if killed else threatens)
+
+
+def with_need(progress: Progress | None, growth: Growth) -> Progress | None:
+    """With what finishing the loop needs, if each turn that is left adds as much as the others did."""
+    if not progress or not progress.per_second or growth.level is None or not growth.rate_range:
+        return progress
+    if growth.verdict != "leak" or growth.rule == "heap-rises":
+        return progress
+    since_seconds = growth_window(growth)[1] - (progress.time_s or growth.end_seconds)
+    left_seconds = max(0.0, (progress.total - progress.done) / progress.per_second - since_seconds)
+    slowest, fastest = (growth.level + growth.swing + rate * left_seconds for rate in growth.rate_range)
+    return replace(progress, needed_bytes_range=(slowest, fastest))
 
 
 def seconds_to_full(track: Track, resource: Resource, growth: Growth) -> float | None:

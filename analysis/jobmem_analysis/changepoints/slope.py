@@ -3,9 +3,8 @@
 import math
 from typing import NamedTuple
 
-import numpy as np
+from scipy import special
 
-from jobmem_analysis.changepoints.fit import Indices
 from jobmem_analysis.model.columns import Floats
 
 # Slow wander shows in sums of a few residuals, even where fast noise hides it in single ones.
@@ -16,11 +15,17 @@ LEAST_BLOCKS = 5
 class Slope(NamedTuple):
     rate: float
     error: float
+    freedom: float = math.inf
+    """The degrees of freedom of the error."""
+
+    def margin(self, chance: float) -> float:
+        """The slope that noise alone would exceed with this chance."""
+        return -float(special.stdtrit(min(self.freedom, 1e6), chance)) * self.error
 
 
-def slope(seconds: Floats, values: Floats, phases: Indices | None = None) -> Slope:
-    """`phases` numbers the points from 0. Each phase has its own level, and all share the slope."""
-    t, y = _centred(seconds, phases), _centred(values, phases)
+def slope(seconds: Floats, values: Floats) -> Slope:
+    count = max(len(seconds), 1)
+    t, y = seconds - seconds.sum() / count, values - values.sum() / count
     spread = float(t @ t)
     if not spread:
         return Slope(0.0, math.inf)
@@ -33,11 +38,4 @@ def slope(seconds: Floats, values: Floats, phases: Indices | None = None) -> Slo
             steps = blocks[1:] - blocks[:-1]
             alike = min(max(1 - float(steps @ steps) / (2 * squares), 0), 0.999)
             variance = max(variance, squares / (len(blocks) - 2) / size * (1 + alike) / (1 - alike))
-    return Slope(rate, math.sqrt(variance / spread))
-
-
-def _centred(series: Floats, phases: Indices | None) -> Floats:
-    if phases is None:
-        return series - float(series.sum()) / len(series)
-    means: Floats = np.bincount(phases, series) / np.maximum(np.bincount(phases), 1)
-    return series - means[phases]
+    return Slope(rate, math.sqrt(variance / spread), max(len(t) - 2, 1))

@@ -46,6 +46,14 @@ def process_series(processes: pd.DataFrame, resource: Resource) -> Floats:
     return values(processes, "gpu_bytes" if resource == "gpu" else resource)
 
 
+def gpu_capacity(track: Track) -> int | None:
+    """The size of the GPUs that the job uses."""
+    if not len(track.gpus):
+        return None
+    used = track.gpus[track.gpus["job_bytes"] > 0]
+    return sum(last(values(frame, "total_bytes")) or 0 for _, frame in used.groupby("uuid")) or None
+
+
 def saw_kill(track: Track) -> bool:
     return bool(peak(values(track.job, "oom_kills")))
 

@@ -20,6 +20,8 @@ class Change:
     doubt: Literal["verdict", "unmeasured", "short"] | None = None
     """Why it is inconclusive: the other run has no verdict, lacks the resource, or is too short."""
     needed_seconds: float | None = None
+    stopped: Literal["before", "after"] | None = None
+    """The run in which the growth came to an end, but only after going as far as the other's leak."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -28,9 +30,11 @@ class Comparison:
     after: Diagnosis
     outcome: Outcome
     changes: tuple[Change, ...]
+    attempts: tuple[int | None, int | None] = (None, None)
+    """For each run whose ID was reused, how many attempts it has. Only one of them was compared."""
 
     @property
     def passes(self) -> bool:
         """Whether the later run is known to be free of leaks, no worse, and was not killed for memory."""
-        settled = self.outcome not in ("worse", "inconclusive") and self.after.verdict != "leak"
-        return settled and all(judged.task.ending != "oom-kill" for judged in self.after.tasks)
+        persists = any(change.stopped == "after" for change in self.changes)
+        return self.outcome not in ("worse", "inconclusive") and self.after.passes and not persists

@@ -259,7 +259,10 @@ class Diagnosis:
     @property
     def latest(self) -> TaskDiagnosis | None:
         """The last attempt, where a run ID was used more than once outside a scheduler."""
-        if any(each.task.job_id for each in self.tasks) or not any(each.task.attempt for each in self.tasks):
+        if (
+            any(each.task.job_id for each in self.tasks)
+            or len({each.task.attempt for each in self.tasks}) < 2
+        ):
             return None
         return max(self.tasks, key=lambda each: each.task.attempt)
 

@@ -1,6 +1,6 @@
 """What `judge` finds in one series. Amounts are in the series' own unit: bytes, files or threads."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal
 
 Verdict = Literal["leak", "inconclusive", "levelled-off", "stable"]
@@ -39,7 +39,7 @@ class Growth:
     end_seconds: float
     """The end of the work, before any shutdown."""
     reason: str | None = None
-    """For `inconclusive`: a sentence on why, and on what would settle it."""
+    """A sentence on why. For `inconclusive`, it also says what would settle it."""
     onset_seconds: float | None = None
     rate_per_second: float | None = None
     """For a leak, the rate it goes on at. For `levelled-off`, the rate while it grew."""
@@ -63,34 +63,20 @@ class Growth:
     least_visible_rate_per_second: float | None = None
     """For `stable`: a slower leak would not have shown."""
     jump: Jump | None = None
+    until_seconds: float | None = None
+    """When the growth that began at `onset_seconds` was last seen."""
+    first_level: float | None = None
+    """The fitted value after start-up."""
 
     @property
     def largest_episode(self) -> Episode:
         """The one that `levelled-off` is about. Only for a growth that has episodes."""
         return max(self.episodes, key=lambda episode: episode.amount)
 
-    def without_leak(self, episodes: tuple[Episode, ...]) -> "Growth":
-        """The verdict when these are all the growth there was: `levelled-off`, or with none, `stable`."""
-        stable = Growth(
-            "stable",
-            self.end_seconds,
-            level=self.level,
-            episodes=episodes,
-            breaks_seconds=self.breaks_seconds,
-        )
-        if not episodes:
-            return stable
-        main = stable.largest_episode
-        return replace(
-            stable,
-            verdict="levelled-off",
-            onset_seconds=main.start_seconds,
-            rate_per_second=main.amount / main.working_seconds,
-            amount=main.amount,
-        )
-
 
 def growth_window(growth: Growth) -> tuple[float, float]:
+    if growth.until_seconds is not None:
+        return growth.onset_seconds or 0.0, growth.until_seconds
     if growth.verdict != "leak" and growth.episodes:
         episode = growth.largest_episode
         return episode.start_seconds, episode.end_seconds

@@ -1,13 +1,21 @@
 """Whether what memory did matters."""
 
-from jobmem_analysis.model.columns import last, values
+from jobmem_analysis.model.columns import gpu_capacity
 from jobmem_analysis.model.diagnosis import COUNTED, HOST_MEMORY, Finding, NodeDiagnosis, Severity
 from jobmem_analysis.model.run import Task
 from jobmem_analysis.verdict import thresholds
 
 # Whatever these keep, the program cannot use it again.
 _WASTEFUL = frozenset(
-    {"autograd-graph", "gc-disabled", "lost-references", "uncollected-cycles", "fragmentation"}
+    {
+        "autograd-graph",
+        "gc-disabled",
+        "lost-references",
+        "uncollected-cycles",
+        "uncollectable-cycles",
+        "fragmentation",
+        "jvm-heap",
+    }
 )
 
 
@@ -15,7 +23,7 @@ def severity(task: Task, node: NodeDiagnosis) -> Severity | None:
     """`None` if there is nothing to act on."""
     if node.out_of_memory or (task.ending == "running" and _will_run_out(task, node)):
         return "critical"
-    lasting = [finding for finding in node.findings if finding.verdict == "leak" or finding.is_filling]
+    lasting = [finding for finding in node.findings if finding.verdict == "leak" or finding.growth.mechanism]
     if any(_puts_at_risk(task, node, finding) for finding in lasting):
         return "warning"
     return "minor" if lasting else None
@@ -39,7 +47,7 @@ def _will_run_out(task: Task, node: NodeDiagnosis) -> bool:
 def _puts_at_risk(task: Task, node: NodeDiagnosis, finding: Finding) -> bool:
     growth = finding.growth
     amount, level = growth.amount or 0.0, growth.level or 0.0
-    limit_bytes = node.limit_bytes if finding.resource in HOST_MEMORY else _gpu_bytes(node)
+    limit_bytes = node.limit_bytes if finding.resource in HOST_MEMORY else gpu_capacity(node.track)
     if finding.is_filling:
         to_come = sum(
             max(0.0, (h.bound_bytes or 0) - (h.size_bytes or 0)) * h.processes for h in finding.holders
@@ -53,6 +61,8 @@ def _puts_at_risk(task: Task, node: NodeDiagnosis, finding: Finding) -> bool:
         return True
     if limit_bytes and (task.ending == "completed" or (task.ending == "running" and task.time_limit_seconds)):
         return False
+    if finding.explanation and finding.explanation.mechanism == "allocator-retention":
+        return False  # It is free memory, which the allocator gives back now and then.
     least, always = thresholds.LARGE_BYTES
     return amount >= min(always, max(least, thresholds.NOTABLE_SHARE * level))
 
@@ -61,9 +71,3 @@ def _is_waste(finding: Finding) -> bool:
     if finding.explanation and finding.explanation.mechanism in _WASTEFUL:
         return True
     return any(holder.history and holder.history.used_later is False for holder in finding.holders[:1])
-
-
-def _gpu_bytes(node: NodeDiagnosis) -> int | None:
-    """The size of the GPUs that the job uses."""
-    used = node.track.gpus[node.track.gpus["job_bytes"] > 0]
-    return sum(last(values(frame, "total_bytes")) or 0 for _, frame in used.groupby("uuid")) or None

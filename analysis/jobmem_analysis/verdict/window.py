@@ -1,62 +1,105 @@
-"""Which part of a series is the work: no shutdown, no wait at the limit, no suspensions."""
+"""Which part of a series is the work: no imports, no shutdown, no wait at the limit, no suspensions."""
+
+from dataclasses import dataclass
 
 import numpy as np
 
-from jobmem_analysis.changepoints.fit import median
+from jobmem_analysis.changepoints.fit import median, noise
 from jobmem_analysis.model.columns import Floats
-
-# A shutdown may take the last quarter of a run, but memory that stays down for a tenth was released.
-SHUTDOWN_SHARES = (0.25, 0.1, 0.03)
-LINGER_SHARE = 0.1
-# Held memory stops a little short of the limit, since the job's code stays in the cache.
-NEAR_LIMIT = 0.9
-PINNED_WITHIN = 0.01
-# A gap is this many times the spacing around it. One that is a smaller share of the run changes nothing.
-GAP_SPACINGS = 5
-GAP_SHARE = 0.01
+from jobmem_analysis.verdict import thresholds as limits
+from jobmem_analysis.verdict.clues import Clues
 
 
-def before_shutdown(seconds: Floats, values: Floats, enough: float) -> int:
-    """How many samples come before the final fall, if there is one."""
-    span = seconds[-1] - seconds[0]
-    for share in SHUTDOWN_SHARES:
-        start = min(int(seconds.searchsorted(seconds[-1] - share * span)), len(values) - 3)
-        peak = values[start:].max()
-        drop = peak - values[-1]
-        if drop < enough:
-            break
-        top = start + int(np.flatnonzero(values[start:] >= peak - drop / 100)[-1])
-        lowest = np.minimum.accumulate(values[top:])
-        # When it had made each tenth of the fall.
-        passed = seconds[top + (-lowest).searchsorted(np.linspace(0, 0.9, 10) * drop - peak)]
-        lingered = np.diff(passed[1:], append=seconds[-1]).max() > LINGER_SHARE * span
-        if (values[top:] - lowest).max() <= drop / 10 and not lingered:
-            while top and values[top - 1] > values[top] + enough:
-                top -= 1
-            return top + 1
-    return len(values)
+@dataclass(frozen=True)
+class Window:
+    seconds: Floats
+    """By a clock that stops while the job is suspended."""
+    wall_seconds: Floats
+    values: Floats
+    lows: Floats
+    """The least value in each sample's interval."""
+
+    def __getitem__(self, rows: slice) -> "Window":
+        return Window(self.seconds[rows], self.wall_seconds[rows], self.values[rows], self.lows[rows])
+
+    @property
+    def span(self) -> float:
+        return float(self.seconds[-1] - self.seconds[0]) if len(self.seconds) else 0.0
+
+    @property
+    def can_be_judged(self) -> bool:
+        return len(self.seconds) >= limits.LEAST_SAMPLES and self.span >= limits.LEAST_SECONDS
+
+    def wall(self, seconds: float) -> float:
+        return float(np.interp(seconds, self.seconds, self.wall_seconds))
+
+    def clock(self, wall_seconds: float) -> float:
+        return float(np.interp(wall_seconds, self.wall_seconds, self.seconds))
 
 
-def before_pinned(values: Floats, limit: float) -> int:
-    """How many samples come before it came to rest against the limit, if it did."""
-    if values[-1] < NEAR_LIMIT * limit:
-        return len(values)
-    below = np.flatnonzero(values < values[-1] * (1 - PINNED_WITHIN))
-    return min(int(below[-1]) + 2, len(values)) if len(below) else len(values)
+def work_window(t: Floats, y: Floats, lows: Floats, scale: limits.Scale, clues: Clues) -> Window:
+    """The series is in time order, and NaN is a missing sample. No cut leaves too little to judge."""
+    known = np.flatnonzero(np.isfinite(t + y))
+    known = known[np.diff(t[known], append=np.inf) > 0]
+    window = Window(t[known], t[known], y[known], np.fmin(lows, y)[known])
+    if not window.can_be_judged:
+        return window
+
+    def cut(start: int | None, end: int | None) -> Window:
+        return part if (part := window[start:end]).can_be_judged else window
+
+    window = cut(None, int(window.seconds.searchsorted(clues.exit_seconds, "right")))
+    window = cut(int(window.seconds.searchsorted(clues.imported_seconds)), None)
+    window = Window(_working_seconds(window), window.wall_seconds, window.values, window.lows)
+    window = cut(None, _before_shutdown(window, scale.enough(median(window.values), window.span)))
+    if clues.killed and clues.limit:
+        window = cut(None, _before_pinned(window, clues.limit))
+    return window
 
 
-def working_seconds(seconds: Floats, values: Floats) -> Floats:
+def _before_shutdown(window: Window, enough: float) -> int | None:
+    """How many samples come before a final fall that is brief, or deep and unbroken."""
+    first = int(window.seconds.searchsorted(window.seconds[-1] - limits.LASTING_SHARE * window.span))
+    t, y = window.seconds[first:], window.values[first:]
+    highest_after = np.maximum.accumulate(y[::-1])[::-1]
+    rebound = np.maximum.accumulate((highest_after - y)[::-1])[::-1]
+    drop = np.where(rebound <= limits.NOTABLE_SHARE * (y - y[-1]), y - y[-1], 0.0)
+    if drop.max() < enough:
+        return None
+    top = int(np.flatnonzero(y - y[-1] >= (1 - limits.LEAST_SHARES[1]) * drop.max())[-1])
+    while top and y[top - 1] > y[top] + 2 * noise(y):
+        top -= 1
+    brief = limits.NOTABLE_SHARE * window.span
+    # Memory that stays long at any tenth of its fall was released, and the work went on.
+    tenths = (y[top] - np.minimum.accumulate(y[top:])).searchsorted(np.arange(1, 10) / 10 * drop.max())
+    lingered = np.diff(t[top:][np.minimum(tenths, len(t) - top - 1)], append=t[-1]).max() > brief
+    return first + top + 1 if t[-1] - t[top] <= brief or (y[-1] < y[top] / 2 and not lingered) else None
+
+
+def _before_pinned(window: Window, limit: float) -> int | None:
+    """A job may thrash against its limit for a long time before it is killed. That is no bound."""
+    y = window.values
+    top = y[-1]
+    below = np.flatnonzero(y < top - max(limits.TOOTH_NOISES * noise(y), top * limits.LEAST_SHARES[0] / 2))
+    if top < limits.NEAR_LIMIT * limit or not len(below):
+        return None
+    waited = window.seconds[-1] - window.seconds[below[-1]]
+    return int(below[-1]) + 2 if waited <= limits.EDGE_SHARE * window.span else None
+
+
+def _working_seconds(window: Window) -> Floats:
     """The clock without the gaps over which the series stood still. Where it went on, so does the clock."""
-    spacing = np.diff(seconds)
-    for gap in np.flatnonzero(spacing > GAP_SHARE * (seconds[-1] - seconds[0])):
+    spacing = np.diff(window.seconds)
+    for gap in np.flatnonzero(spacing > max(window.span / limits.POINTS, 2 * median(spacing))):
         usual = median(spacing[max(0, gap - 5) : gap + 6])
-        if spacing[gap] > GAP_SPACINGS * usual and _stood_still(seconds, values, int(gap) + 1):
+        if spacing[gap] > limits.GAP_SPACINGS * usual and _stood_still(window, int(gap) + 1):
             spacing[gap] = usual
-    return np.cumsum(np.concatenate([seconds[:1], spacing]))
+    return np.cumsum(np.concatenate([window.seconds[:1], spacing]))
 
 
-def _stood_still(seconds: Floats, values: Floats, resumed: int) -> bool:
-    """Compares the change across the gap with the change over the stretch next to it."""
+def _stood_still(window: Window, resumed: int) -> bool:
+    """Compares the change across the gap with the change over the stretches next to it."""
+    seconds, values = window.seconds, window.values
     width = max(1, min(len(values) // 8, resumed // 2, len(values) - resumed))
 
     def stretch(start: int) -> Floats:
@@ -64,9 +107,9 @@ def _stood_still(seconds: Floats, values: Floats, resumed: int) -> bool:
         return np.array([seconds[part].mean(), values[part].mean()])
 
     before, after = stretch(resumed - width), stretch(resumed)
-    beside = before - stretch(resumed - 2 * width)
+    sides = [before - stretch(resumed - 2 * width)]
     if len(values) - resumed >= 2 * width:
-        beside = stretch(min(resumed + 3 * width, len(values)) - width) - after
+        sides.append(stretch(min(resumed + 3 * width, len(values)) - width) - after)
     elapsed, change = after - before
-    gap = seconds[resumed] - seconds[resumed - 1]
-    return bool(abs(change) * beside[0] <= abs(beside[1]) * (elapsed - gap / 2))
+    working = elapsed - (seconds[resumed] - seconds[resumed - 1]) / 2
+    return all(abs(change) * side[0] <= abs(side[1]) * working for side in sides)

@@ -103,7 +103,9 @@ def test_a_noisy_size_is_believed_if_the_length_rose_steadily():
 
 
 def test_a_holder_that_was_released_is_named_under_another_verdict():
-    growth = GROWTH.without_leak((Episode(5, 42, 37 * MB, True, 37),))
+    growth = replace(
+        GROWTH, verdict="levelled-off", rate_per_second=MB, episodes=(Episode(5, 42, 37 * MB, True, 37),)
+    )
     (holder,) = found(held(anon=[*rising(MB)[:4], 0], items=[1, 2, 3, 4, 0]), growth=growth).holders
     assert (holder.released, holder.size_bytes) == (True, 40 * MB)
 

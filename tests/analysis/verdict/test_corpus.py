@@ -1,11 +1,14 @@
 import pytest
 
-from jobmem_analysis.verdict.judge import judge
 from tests.support.families import FAMILIES, make_job
-from tests.support.traces import DISTORTIONS, corpus, cut
+from tests.support.traces import DISTORTIONS, corpus, cut, diagnosed
 
 TRACES = corpus()
 LEAKS = [trace for trace in TRACES if trace.leaks]
+
+
+def judge(seconds, values):
+    return diagnosed(seconds, values).worst.held
 
 
 def wrong(traces, distort):

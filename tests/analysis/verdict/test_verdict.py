@@ -1,3 +1,4 @@
+import json
 import math
 
 import numpy as np
@@ -5,13 +6,16 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from jobmem_analysis.verdict.judge import judge
-from jobmem_analysis.verdict.scale import BYTES, COUNT, GPU_BYTES
 from jobmem_exporter.base.units import MIB
+from tests.support.traces import diagnosed
 
 pytestmark = pytest.mark.filterwarnings("error")
 HOUR = np.arange(0, 3600.0, 5)
 WEEK = np.arange(0, 7 * 86400.0, 60)
+
+
+def judge(seconds, values, ending="unknown", **columns):
+    return diagnosed(seconds, values, ending, **columns).worst.held
 
 
 def judge_mib(seconds, mib, spread=0.0, **options):
@@ -84,9 +88,11 @@ def test_level_and_swing_reach_the_top_of_the_spikes():
 
 def test_the_floor_shows_a_leak_under_churn_that_is_faster_than_the_samples():
     floor = 1000 + HOUR / 20
-    values = np.full(len(HOUR), 1500)
+    values = floor + np.random.default_rng(0).uniform(0, 5000, len(HOUR))
     assert judge_mib(HOUR, values).verdict != "leak"
-    assert judge_mib(HOUR, values, floor=floor * MIB).rate_per_second == pytest.approx(MIB / 20, rel=0.1)
+    assert judge_mib(HOUR, values, held_min_bytes=floor * MIB).rate_per_second == pytest.approx(
+        MIB / 20, rel=0.1
+    )
 
 
 @pytest.mark.parametrize(
@@ -224,8 +230,8 @@ def test_shutdown_is_no_recovery(fall_seconds):
 
 def test_time_pinned_at_the_limit_before_a_kill_is_no_bound():
     pinned = np.minimum(300 + HOUR, 2950)
-    assert judge_mib(HOUR, pinned, killed_at=3000 * MIB).verdict == "leak"
-    assert judge_mib(HOUR, pinned, killed_at=8000 * MIB).verdict == "levelled-off"
+    assert judge_mib(HOUR, pinned, ending="oom-kill", limit_bytes=3000 * MIB).verdict == "leak"
+    assert judge_mib(HOUR, pinned, ending="oom-kill", limit_bytes=8000 * MIB).mechanism == "spike"
     assert judge_mib(HOUR, pinned).verdict == "levelled-off"
 
 
@@ -268,14 +274,15 @@ def test_too_little_says_why(seconds, words):
 
 def test_a_caching_allocator_is_no_leak_but_regular_steps_are():
     ever_rarer = np.searchsorted([10, 25, 60, 150, 380, 900, 1700, 3300], HOUR)
-    assert judge_mib(HOUR, 4000 + 200 * ever_rarer, scale=GPU_BYTES).verdict != "leak"
-    assert judge_mib(HOUR, 4000 + 200 * (HOUR // 400), scale=GPU_BYTES).verdict == "leak"
+    assert diagnosed(HOUR, 99 * MIB, gpu_bytes=(4000 + 200 * ever_rarer) * MIB).verdict != "leak"
+    assert diagnosed(HOUR, 99 * MIB, gpu_bytes=(4000 + 200 * (HOUR // 400)) * MIB).verdict == "leak"
 
 
 def test_counts():
-    assert judge(HOUR, 12 + HOUR // 700, COUNT).verdict == "stable"
-    assert judge(HOUR, 12 + 64 * (HOUR > 900), COUNT).verdict == "stable"
-    assert judge(HOUR, 12 + HOUR // 100, COUNT).rate_per_second == pytest.approx(0.01, rel=0.05)
+    assert diagnosed(HOUR, 99 * MIB, files=12 + HOUR // 700).verdict == "stable"
+    assert diagnosed(HOUR, 99 * MIB, files=12 + 64 * (HOUR > 900)).verdict == "stable"
+    (finding,) = diagnosed(HOUR, 99 * MIB, files=12 + HOUR // 100).findings
+    assert finding.rate_per_second == pytest.approx(0.01, rel=0.05)
 
 
 @settings(derandomize=True, deadline=None, max_examples=400)
@@ -285,14 +292,18 @@ def test_counts():
         min_size=8,
         max_size=150,
     ),
-    st.sampled_from([BYTES, COUNT]),
-    st.sampled_from([None, 100 * MIB]),
+    st.sampled_from(["completed", "running", "oom-kill"]),
+    st.sampled_from([None, 100 * MIB, 2000 * MIB]),
 )
-def test_any_series_gets_a_coherent_answer(rows, scale, killed_at):
+def test_any_series_gets_a_coherent_answer(rows, ending, limit_bytes):
     steps, changes = np.array(rows, float).T
-    values = np.abs(np.nancumsum(changes) + 0 * changes) * scale.least
-    growth = judge(np.cumsum(steps), values, scale, killed_at=killed_at)
-    assert (growth.reason is not None) == (growth.verdict == "inconclusive")
+    values = np.abs(np.nancumsum(changes) + 0 * changes) * 4 * MIB
+    diagnosis = diagnosed(np.cumsum(steps), values, ending, limit_bytes=limit_bytes)
+    json.dumps(diagnosis.to_dict(), allow_nan=False)
+    growth = diagnosis.worst.held
+    assert (diagnosis.worst.reason is not None) == (growth.verdict == "inconclusive")
+    assert (diagnosis.worst.least_visible_rate_per_second is not None) == (growth.verdict == "stable")
+    assert ending != "oom-kill" or (growth.verdict != "stable" and diagnosis.severity == "critical")
     if growth.verdict == "leak":
         assert 0 < growth.rate_range[0] <= growth.rate_per_second <= growth.rate_range[1] < math.inf
         assert growth.onset_seconds < growth.end_seconds

@@ -28,6 +28,10 @@ def sides(comparison: Comparison) -> dict[str, Diagnosis]:
 def title(comparison: Comparison) -> str:
     leaks = comparison.after.verdict == "leak"
     if comparison.outcome in ("reduced", "unchanged"):
+        if any(node.out_of_memory for node in comparison.after.nodes) and not leaks:
+            return f"{comparison.outcome}, still out of memory"
+        if any(change.stopped == "after" for change in comparison.changes) and not leaks:
+            return f"{comparison.outcome}, grew as far as before"
         return f"{comparison.outcome}, {'still leaking' if leaks else 'no leak'}"
     return comparison.outcome
 
@@ -42,11 +46,17 @@ def summary(diagnosis: Diagnosis) -> str:
 
 def statements(comparison: Comparison) -> list[Statement]:
     found = [Statement(label, (summary(side),)) for label, side in sides(comparison).items()]
+    if reused := _attempt_lines(comparison):
+        found.append(Statement("Attempt", reused))
     if comparison.changes:
         found.append(Statement("Growth", tuple(map(_change_text, comparison.changes))))
     doubts = [_doubt_text(comparison, change) for change in comparison.changes if change.doubt]
     if not comparison.changes and comparison.outcome == "inconclusive":
-        doubts.append(f"The later run has no verdict. {comparison.after.worst.reason}")
+        reason = comparison.after.worst.reason
+        short = "The later run has not yet got as far as the one that ran out of memory."
+        doubts.append(f"The later run has no verdict. {reason}" if reason else short)
+    if any(change.stopped == "after" for change in comparison.changes):
+        doubts.append("The later run stopped growing only after it had grown as much as the earlier one.")
     if doubts:
         found.append(Statement("Why", tuple(dict.fromkeys(doubts))))
     return found
@@ -89,6 +99,18 @@ def as_data(comparison: Comparison) -> dict[str, Any]:
         "before": json_data.as_data(comparison.before),
         "after": json_data.as_data(comparison.after),
     }
+
+
+def _attempt_lines(comparison: Comparison) -> tuple[str, ...]:
+    lines = []
+    for (label, side), count in zip(sides(comparison).items(), comparison.attempts, strict=True):
+        if count:
+            attempt = side.tasks[0].task.attempt
+            which = "the latest" if attempt == count - 1 else "the one before the latest"
+            lines.append(
+                f"{label.lower()}: its run ID was used {count} times; this is {which}, attempt {attempt}"
+            )
+    return tuple(lines)
 
 
 def _task_lines(label: str, side: Diagnosis) -> tuple[str, ...]:

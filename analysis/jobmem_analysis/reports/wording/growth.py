@@ -1,7 +1,9 @@
 """One finding in words: how it grows, and where."""
 
-from jobmem_analysis.model.diagnosis import COUNTED, Finding, Group, Resource
+from jobmem_analysis.model.columns import gpu_capacity, peak, values
+from jobmem_analysis.model.diagnosis import COUNTED, Finding, Group, NodeDiagnosis, Resource
 from jobmem_analysis.model.growth import growth_window
+from jobmem_analysis.verdict.thresholds import GPU_BYTES, NOTABLE_SHARE
 from jobmem_exporter.base.text import counted
 from jobmem_exporter.base.units import count_rate, duration, number, size, size_rate
 
@@ -35,12 +37,13 @@ def growth_lines(finding: Finding, attached: bool = False) -> list[str]:
         _amount_text(resource, growth.amount or 0),
     )
     start, end = growth_window(growth)
-    if finding.verdict == "leak":
+    if finding.verdict == "leak" or growth.shape:  # It had not stopped.
         outset = "the watch began" if attached else "start-up"
         since = outset if growth.from_start else f"{duration(start)} in"
+        outlook = ", no sign of levelling off" * (finding.verdict == "leak" and growth.rule != "each-epoch")
+        name = "what the JVM keeps" if growth.rule == "heap-rises" else RESOURCE_NAMES[resource]
         lines = [
-            f"{RESOURCE_NAMES[resource]} +{rate}, {growth.shape} since {since}:"
-            f" +{amount} in {duration(end - start)}, no sign of levelling off"
+            f"{name} +{rate}, {growth.shape} since {since}: +{amount} in {duration(end - start)}{outlook}"
         ]
     else:
         released = growth.largest_episode.released if growth.episodes else False
@@ -103,3 +106,46 @@ def _group_text(resource: Resource, group: Group, place: str) -> str:
 def _listed(noun: str, numbers: list[int]) -> str:
     shown = " ".join(map(str, numbers[:_MOST_PIDS])) + (" ..." if len(numbers) > _MOST_PIDS else "")
     return f"{noun}{'s' if len(numbers) > 1 else ''} {shown}" if numbers else ""
+
+
+def why_lines(node: NodeDiagnosis) -> list[str]:
+    """The rule's reason, where the other lines would not make it plain."""
+    if node.reason:
+        return [] if node.rule == "jump" else [node.reason]
+    by_evidence = node.rule in ("holder-rises", "each-epoch", "heap-rises")
+    return [node.held.reason] if by_evidence and node.held.rule == node.rule and node.held.reason else []
+
+
+def jump_lines(node: NodeDiagnosis) -> list[str]:
+    if not (jump := node.jump):
+        return []
+    before = f"at {size(jump.from_bytes)}"
+    if jump.level_seconds > jump.seconds and node.verdict != "leak":
+        before = f"level {before} for {duration(jump.level_seconds)}"
+    top = "the limit" if node.limit_bytes else size(node.peak_held_bytes or 0)
+    return [f"{before}, then to {top} within {duration(jump.seconds)}"]
+
+
+def sensitivity_lines(node: NodeDiagnosis) -> list[str]:
+    rate = node.least_visible_rate_per_second
+    return [f"none seen; a leak of {size_rate(rate)} or more would have shown"] if rate else []
+
+
+def gpu_lines(node: NodeDiagnosis) -> list[str]:
+    """Growth of GPU memory that is no leak, and so has no finding of its own."""
+    gpu = node.gpu
+    if not gpu or gpu.verdict == "leak" or gpu.first_level is None:
+        return []
+    job = node.track.job
+    amounts = values(job, "gpu_bytes")
+    first, top = gpu.first_level, peak(amounts) or 0
+    if gpu.rate_per_second and gpu.amount:
+        start, end = growth_window(gpu)
+        rose = f"+{size(gpu.amount)} from {duration(start)} to {duration(end)}, up to {size(top)}"
+    elif (gpu.level or 0) > first * (1 + NOTABLE_SHARE) + GPU_BYTES.least:
+        rose = f"rose from {size(first)} to {size(gpu.level or 0)}"
+    else:
+        return []
+    total = gpu_capacity(node.track)
+    outcome = "too soon to tell whether it stops" if gpu.verdict == "inconclusive" else "no leak so far"
+    return [f"memory {rose}{f' of {size(total)}' if total else ''}; {outcome}"]

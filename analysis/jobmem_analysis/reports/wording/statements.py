@@ -9,7 +9,14 @@ from jobmem_analysis.model.diagnosis import HOST_MEMORY, Diagnosis, NodeDiagnosi
 from jobmem_analysis.model.run import Task
 from jobmem_analysis.reports.wording.advice import guide_lines, try_lines
 from jobmem_analysis.reports.wording.contents import contents_lines, retention_lines
-from jobmem_analysis.reports.wording.growth import growth_lines, where_lines
+from jobmem_analysis.reports.wording.growth import (
+    gpu_lines,
+    growth_lines,
+    jump_lines,
+    sensitivity_lines,
+    where_lines,
+    why_lines,
+)
 from jobmem_analysis.reports.wording.headline import headline as headline
 from jobmem_analysis.reports.wording.headline import opening
 from jobmem_analysis.reports.wording.holders import holder_lines, largest_lines, progress_lines
@@ -26,8 +33,6 @@ _NOTABLE_BYTES = 16 * MIB
 _PINNED_SHARE = 0.9
 # A GPU whose figures stop before this share of the run cannot be called flat.
 _WATCHED_SHARE = 0.8
-# A job that was killed this soon cannot follow the advice to run for longer.
-_BRIEF_SECONDS = 30
 _MOST_EPISODES = 3
 
 
@@ -48,10 +53,8 @@ def explain_offer(diagnosis: Diagnosis) -> Statement | None:
 def _statements(diagnosis: Diagnosis) -> Iterator[tuple[str, list[str]]]:
     task, node = diagnosis.tasks[0].task, diagnosis.worst
     yield "Latest", _latest(diagnosis)
-    if node.reason and task.ending == "oom-kill" and task.seconds < _BRIEF_SECONDS:
-        yield "Why", ["It was killed too soon for a curve to show a leak."]
-    elif node.reason:
-        yield "Why", [node.reason]
+    yield "Why", why_lines(node)
+    yield "Jump", jump_lines(node)
     for finding in node.findings:
         yield "Growth", growth_lines(finding, task.attached)
         yield "Where", where_lines(finding, name_node=task.job_id is not None or len(task.tracks) > 1)
@@ -61,6 +64,7 @@ def _statements(diagnosis: Diagnosis) -> Iterator[tuple[str, list[str]]]:
     yield from stack_statements(node)
     yield "Largest", largest_lines(node)
     yield "Progress", progress_lines(node)
+    yield "GPU", gpu_lines(node)
     yield "Nodes", _other_nodes(diagnosis)
     yield "Earlier", _episodes(node)
     yield "Or", _loading(task, node)
@@ -68,6 +72,7 @@ def _statements(diagnosis: Diagnosis) -> Iterator[tuple[str, list[str]]]:
     yield ("Not it", _ruled_out(node)) if node.verdict == "leak" else ("Cache", _cache(node))
     yield "Phases", phase_lines(node)
     yield "Memory", memory_lines(diagnosis)
+    yield "Growth", sensitivity_lines(node)
     yield "Try", try_lines(node)
     yield "Guide", guide_lines(node)
     yield "Unread", unread_lines(diagnosis)
@@ -103,8 +108,8 @@ def _other_nodes(diagnosis: Diagnosis) -> list[str]:
 
 def _episodes(node: NodeDiagnosis) -> list[str]:
     """Growth that came to an end, other than the one that a finding describes."""
-    episodes = sorted(node.held.episodes, key=lambda episode: -episode.amount)
-    episodes = episodes[1:] if node.held.verdict == "levelled-off" else episodes
+    others = (each for each in node.held.episodes if each.start_seconds != node.held.onset_seconds)
+    episodes = sorted(others, key=lambda episode: -episode.amount)
     return [
         f"+{size(episode.amount)} from {duration(episode.start_seconds)} to {duration(episode.end_seconds)},"
         f" then {'released' if episode.released else 'level'}"
@@ -117,7 +122,9 @@ def _loading(task: Task, node: NodeDiagnosis) -> list[str]:
     first = node.findings[0] if node.findings else None
     if not first or not first.is_host_leak or not first.growth.from_start or task.attached:
         return []
-    if task.ending == "completed" or (first.pace and first.pace.unit and "epoch" in first.pace.unit.lower()):
+    if task.ending == "completed" or node.rule != "lasting-rise" or node.severity == "minor":
+        return []
+    if first.pace and first.pace.unit and "epoch" in first.pace.unit.lower():
         return []
     return [
         "it was still loading its data, which looks the same; then the request is just too small.",
@@ -152,7 +159,7 @@ def _ruled_out(node: NodeDiagnosis) -> list[str]:
     if shmem_bytes and shmem_bytes >= _NOTABLE_BYTES and "shmem" not in growing:
         parts.append(f"shared memory {size(shmem_bytes)}")
     gpu = node.gpu if node.gpu and node.gpu.end_seconds >= _WATCHED_SHARE * node.held.end_seconds else None
-    if gpu and gpu.verdict in ("stable", "levelled-off") and growing & HOST_MEMORY:
+    if gpu and gpu.verdict == "stable" and not gpu_lines(node) and growing & HOST_MEMORY:
         parts.append(f"GPU flat at {size(gpu.level or 0)}: the leak is in host memory")
     elif growing == {"gpu"} and node.held.verdict == "stable":
         parts.append("host memory is flat")

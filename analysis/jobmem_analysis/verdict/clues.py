@@ -1,0 +1,125 @@
+"""What is known of a job besides its curve. A log has few of these, and a recording has most."""
+
+import math
+import re
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from jobmem_analysis.changepoints.fit import median
+from jobmem_analysis.model.columns import last, values
+from jobmem_analysis.model.inspection import Inspection
+from jobmem_analysis.model.inspection.contents import HeapTrend
+from jobmem_analysis.model.inspection.stacks import StackSample
+from jobmem_analysis.model.run import Mark, Task, Track
+from jobmem_analysis.verdict import thresholds as limits
+from jobmem_analysis.verdict.jvm_heap import heap_trends
+
+_NUMBER = re.compile(r"\d+")
+
+
+@dataclass(frozen=True)
+class Clues:
+    running: bool = False
+    completed: bool = False
+    killed: bool = False
+    """It died for want of this quantity, where the series ends."""
+    limit: int | None = None
+    imported_seconds: float = -math.inf
+    """When its imports were done."""
+    loaded_seconds: float = -math.inf
+    """When its first workers started. What it took before that is start-up."""
+    exit_seconds: float = math.inf
+    """When it began to wind up."""
+    epochs_seconds: tuple[float, ...] = ()
+    """When each marked epoch began, and when the last one ended."""
+    inspection: Inspection | None = None
+    heap: HeapTrend | None = None
+    """Of its JVM, or of the one that rises fastest."""
+    kinds: tuple[str, ...] = ("anon", "shmem")
+    """Which of a holder's series make up this quantity."""
+
+    def of_other(self, *kinds: str) -> "Clues":
+        """For another quantity of the same job."""
+        return replace(self, killed=False, limit=None, heap=None, kinds=kinds)
+
+
+def clues_of(task: Task, track: Track) -> Clues:
+    seconds = values(track.job, "time_s")
+    end = float(seconds[-1]) if len(seconds) else 0.0
+    stacks = [each for each in track.inspection.stacks if each.main_thread] if track.inspection else []
+    imported, loaded, exited = _imports_end(stacks), -math.inf, math.inf
+    if len(track.processes):
+        times, roles = values(track.processes, "time_s"), track.processes["role"].to_numpy()
+        if not stacks:
+            imported = _libraries_mapped(
+                times[roles == "main"], values(track.processes, "file_bytes")[roles == "main"]
+            )
+        if len(working := times[roles == "worker"]):
+            loaded, exited = working[0], _workers_gone(track, working[-1])
+    if stacks and task.ending in ("completed", "failed"):
+        exited = min(exited, _frames_gone(stacks, track))
+    edge = limits.EDGE_SHARE * end
+    return Clues(
+        running=task.ending == "running",
+        completed=task.ending == "completed",
+        limit=last(values(track.job, "limit_bytes")),
+        imported_seconds=imported if stacks or imported <= edge else -math.inf,
+        loaded_seconds=loaded if loaded <= edge else -math.inf,
+        exit_seconds=exited if exited >= end - edge and task.ending != "oom-kill" else math.inf,
+        epochs_seconds=_epochs(track.marks, end),
+        inspection=track.inspection,
+        heap=next(iter(heap_trends(track)), None),
+    )
+
+
+def _imports_end(stacks: list[StackSample]) -> float:
+    """The last moment at which the first process was importing, and had been for most of its time."""
+    end, lead = -math.inf, 0
+    for stack in stacks:
+        if stack.pid == stacks[0].pid:
+            lead += stack.readings if stack.importing else -stack.readings
+            end = stack.until_s if stack.importing and lead > 0 else end
+    return end
+
+
+def _libraries_mapped(seconds: np.ndarray, mapped: np.ndarray) -> float:
+    """With no stacks, imports show as mapped files, which a buffer is not."""
+    if not np.isfinite(mapped).any():
+        return -math.inf
+    return float(seconds[np.argmax(mapped >= limits.NEAR_LIMIT * median(mapped[np.isfinite(mapped)]))])
+
+
+def _workers_gone(track: Track, last_seen: float) -> float:
+    """Memory that went only because the workers exited for good was not released."""
+    held = values(track.job, "held_bytes")
+    row = int(values(track.job, "time_s").searchsorted(last_seen, "right"))
+    fell = (
+        0 < row < len(held)
+        and held[row:].max() < (1 - limits.NOTABLE_SHARE) * held[max(0, row - 3) : row].max()
+    )
+    return last_seen if fell else math.inf
+
+
+def _frames_gone(stacks: list[StackSample], track: Track) -> float:
+    """On a busy machine an interpreter takes many seconds to exit, but it runs no code of the job's."""
+    seen = max(stack.until_s for stack in stacks)
+    later = track.processes[values(track.processes, "time_s") > seen]
+    inspected = {stack.pid for stack in stacks}
+    others_work = (later["role"].eq("main") & ~later["pid"].isin(inspected)).any()
+    return math.inf if others_work else seen
+
+
+def _epochs(marks: tuple[Mark, ...], end: float) -> tuple[float, ...]:
+    """The marks that repeat most seldom, if they are called epochs or run through most of the job."""
+    repeats: dict[str, list[float]] = {}
+    for mark in marks:
+        words = (part.strip(" :=#/,_-").lower() for part in _NUMBER.split(mark.text))
+        repeats.setdefault(next(filter(None, words), ""), []).append(mark.time_s)
+    series = [
+        times
+        for name, times in repeats.items()
+        if len(times) >= limits.BYTES.steps and ("epoch" in name or times[-1] - times[0] > end / 2)
+    ]
+    times = min(series, key=len, default=[])
+    return (*times, min(end, 2 * times[-1] - times[-2])) if times else ()

@@ -1,0 +1,117 @@
+"""Evidence from the job's own marks and from what the inspector saw, which a curve cannot give."""
+
+from collections import defaultdict
+
+import numpy as np
+
+from jobmem_analysis.changepoints.slope import slope
+from jobmem_analysis.model.columns import Floats
+from jobmem_analysis.model.inspection.holders import HolderHistory
+from jobmem_analysis.model.inspection.stacks import Frame
+from jobmem_analysis.verdict import thresholds as limits
+from jobmem_analysis.verdict.clues import Clues
+from jobmem_analysis.verdict.rises import Rise
+from jobmem_analysis.verdict.window import Window
+
+
+def epoch_rise(window: Window, clues: Clues, scale: limits.Scale) -> Rise | None:
+    """If the least that each epoch held is more than the one before held. The first is start-up."""
+    starts = np.unique(window.wall_seconds.searchsorted(clues.epochs_seconds[1:]))
+    starts = starts[:: len(starts) // (2 * limits.RISE_POINTS) + 1]
+    if len(starts) <= scale.steps:
+        return None
+    floors = np.minimum.reduceat(window.lows[: starts[-1]], starts[:-1])
+    if not _keeps_rising(window.seconds[starts[:-1]], floors, scale.enough(floors[-1], window.span)):
+        return None
+    rise = Rise.through(window.seconds[starts[:-1]], floors, "stepwise")
+    onset, end = window.clock(clues.epochs_seconds[0]), window.clock(clues.epochs_seconds[-1])
+    return Rise(onset, end, rise.rate * (end - onset), rise.rate, rise.rate_range, "stepwise")
+
+
+def holder_rise(window: Window, clues: Clues, scale: limits.Scale) -> Rise | None:
+    """An object that is larger at every reading up to the end, by enough to matter over a long run."""
+    level, rises = float(window.values[-1]), []
+    for holder in clues.inspection.holders if clues.inspection else ():
+        seconds, amounts = _kept(holder, window, clues)
+        if holder.bound_items or len(seconds) < limits.BYTES.steps:
+            continue
+        items = holder.series.get("items")
+        numbers = "anon" in clues.kinds and items and np.ptp(amounts) < limits.ITEM_BYTES * np.ptp(items)
+        if numbers or not _keeps_rising(seconds, amounts, min(scale.least, limits.BYTES.least) / 2):
+            continue
+        rise = Rise.through(seconds, amounts)
+        unseen = window.seconds[-1] - rise.end_seconds
+        if rise.seconds < limits.EDGE_SHARE * window.span or unseen > limits.ALIKE * np.diff(seconds).max():
+            continue
+        # If the whole is plainly not growing, the object is only being handed data that others held.
+        late = window.seconds >= (rise.onset_seconds + rise.end_seconds) / 2
+        whole = slope(window.seconds[late], window.lows[late])
+        if whole.rate + 3 * whole.error > rise.rate / 2 and rise.rate * limits.DOUBLING_SECONDS > level:
+            rises.append(rise)
+    return max(rises, key=lambda rise: rise.rate, default=None)
+
+
+def bounded_rate(window: Window, clues: Clues, rise: Rise) -> float:
+    """How fast the objects that have a bound were growing at the end of a rise."""
+    total = 0.0
+    for holder in clues.inspection.holders if clues.inspection else ():
+        seconds, amounts = _kept(holder, window, clues)
+        if holder.bound_items and len(seconds) > 1 and seconds[-1] > rise.onset_seconds:
+            recent = max(
+                0, min(len(seconds) - 2, int(seconds.searchsorted(rise.end_seconds - rise.seconds / 2)))
+            )
+            total += (amounts[-1] - amounts[recent]) / (seconds[-1] - seconds[recent])
+    return total
+
+
+def in_one_call(clues: Clues, start_seconds: float, end_seconds: float, *, brief: bool) -> bool:
+    """Whether nearly all the growth came at one line of the user's, which is in no loop.
+
+    A library's own loop, such as a trainer's, can leak like any other. So it counts only if it was brief.
+    """
+    grown: defaultdict[tuple[int, tuple[Frame, ...]] | None, float] = defaultdict(float)
+    for stack in clues.inspection.stacks if clues.inspection else ():
+        if stack.main_thread and stack.until_s >= start_seconds and stack.time_s <= end_seconds:
+            own = tuple(frame for frame in stack.frames if frame.origin == "user")
+            once = own and all(frame.in_loop is False for frame in (own if brief else stack.frames))
+            grown[(stack.pid, own) if once else None] += max(0.0, stack.grown_bytes)
+    most = max((amount for place, amount in grown.items() if place), default=0.0)
+    # A main thread that only waits for others stands still too.
+    busy = any(
+        not stack.main_thread
+        and stack.until_s >= start_seconds
+        and (stack.running_readings or stack.grown_bytes > 0)
+        for stack in (clues.inspection.stacks if clues.inspection else ())
+    )
+    return most > (1 - 2 * limits.SLIGHT) * sum(grown.values()) and not busy
+
+
+def grew_in_heap(clues: Clues, level: float) -> bool:
+    """Whether a JVM's heap can account for its growth, and native code that it calls does not."""
+    if not clues.heap or not clues.inspection or level > (clues.heap.most_bytes or 0):
+        return False
+    censuses = [each for each in clues.inspection.contents if each.pid == clues.heap.pid]
+    return not any((each.malloc_bytes or 0) > (each.gained_bytes or np.inf) / 2 for each in censuses[-1:])
+
+
+def _kept(holder: HolderHistory, window: Window, clues: Clues) -> tuple[Floats, Floats]:
+    """What it kept at each reading in the window."""
+    times = np.array(holder.times_s, float)
+    amounts = sum((np.array(holder.series[kind]) for kind in clues.kinds if kind in holder.series), 0 * times)
+    inside = (times <= window.wall_seconds[-1]) & (np.diff(times, append=np.inf) > 0)
+    inside &= times >= window.wall_seconds[0]
+    return np.interp(times[inside], window.wall_seconds, window.seconds), amounts[inside]
+
+
+def _keeps_rising(seconds: Floats, amounts: Floats, enough: float) -> bool:
+    """At every reading, and without fading away."""
+    rates = np.diff(amounts) / np.diff(seconds)
+    mean = (amounts[-1] - amounts[0]) / (seconds[-1] - seconds[0])
+    recent = (amounts[-1] - np.interp((seconds[0] + seconds[-1]) / 2, seconds, amounts)) / np.ptp(seconds) * 2
+    return bool(
+        amounts[-1] - amounts[0] >= enough
+        and (rates > 0).all()
+        and rates[-1] > limits.RESTING * mean
+        and recent > (2 * mean - recent) * np.exp(-limits.FADE / 2)
+        and np.diff(amounts).max() <= (amounts[-1] - amounts[0]) / limits.ALIKE
+    )
