@@ -7,4 +7,8 @@ from jobmem_slurm.inspector.looking import Looker, Target
 def lookers_for(target: Target) -> dict[str, Looker]:
     """In the order of their turns. Import each only where it applies, as our memory counts as the job's."""
     lookers: dict[str, Looker] = {"jvm": JvmLooker(target.pid)}
+    if target.python:
+        from jobmem_slurm.inspector.heap.looker import HeapLooker
+
+        lookers["heap"] = HeapLooker(target.python)
     return lookers

@@ -1,0 +1,1 @@
+"""Finds the Python objects that keep memory, from outside the process."""

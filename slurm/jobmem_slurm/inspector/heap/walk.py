@@ -1,0 +1,225 @@
+"""Walks outwards from names, sampling large containers, and weighs what each object keeps."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from jobmem_exporter.base.units import KIB
+from jobmem_slurm.inspector.heap.buffers import Amounts, Buffers
+from jobmem_slurm.inspector.heap.kinds import LEAVES, Kind
+from jobmem_slurm.inspector.heap.objects import ATTRIBUTE, ENTRY, HIDDEN, ITEM, VARIABLE, Heap, Reference
+
+# A smaller string or number is added to its container. A larger one may be a holder itself.
+_LEAST_NODE_BYTES, _LEAST_SHARED_NODE_BYTES = 16 * KIB, 512
+_MOST_DEPTH, _MOST_ALIASES = 40, 6
+# What so many objects refer to, as a logger or a configuration is, belongs to no one item.
+_WIDELY_SHARED = 200
+_UNCOUNTED = 1 << 30
+_INTERPRETERS_OWN = frozenset(
+    {"__builtins__", "__spec__", "__loader__", "__globals__", "__annotations__", "__dataclass_fields__"}
+)
+
+
+class Node:
+    """An object, a buffer (which has no kind), or a root: a namespace or a frame (which has no parent)."""
+
+    __slots__ = (
+        "address", "amounts", "depth", "hot", "how", "inside", "item_kind", "key", "kind", "length", "owners",
+        "parent", "place", "sample", "share", "size", "spread", "weight",
+    )  # fmt: skip
+
+    def __init__(self, parent: "Node | None", how: int, key: Any, address: int, kind: Kind | None) -> None:
+        self.parent, self.how, self.key, self.address, self.kind = parent, how, key, address, kind
+        self.depth: int = parent.depth + 1 if parent else 0
+        self.sample: Node | None = parent.sample if parent else None
+        """The nearest object on its path that stands for others."""
+        self.hot: bool = parent.hot if parent else False
+        """It is in a container that has been growing, so it is walked when the rest has had its share."""
+        self.inside: bool = bool(parent and (parent.inside or (parent.kind and parent.kind.is_value)))
+        """It is part of a value, and so no place of its own."""
+        self.spread: int = parent.spread if parent else 1
+        self.share = self.weight = 1.0
+        """How many like it there are: in its parent, and in all."""
+        self.owners = 1
+        self.place = 0
+        """The same from look to look, and for the like items of a container."""
+        self.length: int | None = None
+        self.size = 0.0
+        self.amounts: Amounts | None = None
+        """Like `size`, its own until the walk is weighed, and then with all that it leads to."""
+        self.item_kind: Kind | None = None
+
+    def path(self) -> list["Node"]:
+        """From its root."""
+        nodes = [self]
+        while nodes[-1].parent is not None:
+            nodes.append(nodes[-1].parent)
+        return nodes[::-1]
+
+
+class Walk:
+    def __init__(
+        self, heap: Heap, expired: Callable[[], bool], hot: set[int], known: Mapping[int, object],
+        places: Mapping[int, int],
+    ) -> None:  # fmt: skip
+        """`places` has the place at which each address was last met, and `known` every place."""
+        self._heap, self._expired, self._hot, self._known, self._places = heap, expired, hot, known, places
+        self._buffers = Buffers(heap)
+        self._waiting: deque[Node] = deque()
+        self._waiting_hot: deque[Node] = deque()
+        self._work = 0
+        self.nodes: list[Node] = []
+        self.seen: dict[int, Node] = {}
+        self.aliases: dict[int, list[Node]] = {}
+        """The other names that a container was met under."""
+        self.interrupted = False
+        self.found_bytes = 0.0
+
+    def start(self, root: Node, references: Iterable[Reference]) -> None:
+        if self.interrupted:
+            return
+        text = self._heap.text
+        named = (
+            each for each in references if each[0] != ATTRIBUTE or text(each[1]) not in _INTERPRETERS_OWN
+        )
+        self._follow(root, named)
+
+    def resume(self, node: Node) -> None:
+        """Starts at an object that was met at an earlier look, if no name has led to it at this one."""
+        if node.address not in self.seen and node.kind and not self.interrupted:
+            node.hot = True
+            self._enter(node, node.kind)
+
+    def spread(self, most_work: int, most_hot_work: int) -> None:
+        """Breadth first. What it is interrupted in is no place at this look, as its size would be too low."""
+        self._drain(self._waiting, most_work)
+        self._drain(self._waiting_hot, most_hot_work)
+        for node in (*self._waiting, *self._waiting_hot) if self.interrupted else ():
+            for step in node.path():
+                step.inside = True
+        self._waiting.clear()
+        self._waiting_hot.clear()
+
+    def weigh(self) -> None:
+        """An object is the likelier to be in a sample, the more owners it has. It stands for fewer, then."""
+        for node in self.nodes:
+            weight = node.share * (node.parent.weight if node.parent else 1.0)
+            if weight > 1 and node.owners > 1:
+                weight = 1 / max(1 - (1 - 1 / weight) ** node.owners, 1 / weight)
+            node.weight = weight
+            node.size *= weight
+            self.found_bytes += node.size
+            if node.amounts:
+                node.amounts = {name: amount * weight for name, amount in node.amounts.items()}
+                self.found_bytes += node.amounts.get("shmem", 0.0)
+        for node in reversed(self.nodes):
+            if (parent := node.parent) is not None:
+                parent.size += node.size
+                if node.amounts:
+                    _add(parent, node.amounts)
+
+    def _drain(self, waiting: deque[Node], most_work: int) -> None:
+        until, checked = self._work + self._buffers.blocks_read + most_work, self._work
+        while waiting and self._work + self._buffers.blocks_read < until and not self.interrupted:
+            node = waiting.popleft()
+            assert node.kind is not None
+            most_items = 32 if node.spread < 4 else 8 if node.spread < 64 else 3
+            self._follow(node, self._heap.references(node.address, node.kind, most_items))
+            if self._work > checked + 200:
+                checked, self.interrupted = self._work, self._expired()
+
+    def _follow(self, parent: Node, references: Iterable[Reference]) -> None:
+        heap, seen = self._heap, self.seen
+        spread, largest_item = parent.spread * min(parent.length or 1, 32 if parent.spread < 4 else 8), 0.0
+        for how, key, address, share in references:
+            self._work += 1
+            if (met := seen.get(address)) is not None:
+                self._meet_again(met, parent, how, key)
+                continue
+            if (kind := heap.kind_of(address)) is None:
+                continue
+            form = kind.form
+            if form == "module" or (form == "type" and not self._is_users_class(address)):
+                continue
+            size, owners = heap.own_bytes(address, kind), heap.reference_count(address)
+            if how in (ITEM, ENTRY) and size > largest_item and kind.name != "NoneType":
+                parent.item_kind, largest_item = kind, size
+            if form in LEAVES and (
+                size < _LEAST_SHARED_NODE_BYTES or (size < _LEAST_NODE_BYTES and owners == 1)
+            ):
+                parent.size += size * share / owners
+                continue
+            node = Node(parent, how, key, address, kind)
+            node.share, node.owners = share, owners
+            if how >= ITEM:
+                node.spread, node.sample = spread, node if share > 1 else node.sample
+            if not node.inside:
+                node.place = self._place(node, parent, kind)
+            self._enter(node, kind)
+
+    def _enter(self, node: Node, kind: Kind) -> None:
+        heap, address = self._heap, node.address
+        self._work += 2
+        self.seen[address] = node
+        self.nodes.append(node)
+        node.size = size = heap.own_bytes(address, kind)
+        if kind.form in LEAVES:
+            data = heap.memory.word(address + 32) if kind.form == "bytearray" else address
+            if untouched := self._buffers.untouched_bytes(data, size):
+                node.size, node.amounts = size - untouched, {"unfilled": untouched}
+            return
+        node.length = heap.length(address, kind)
+        if node.length is None:
+            self._charge(node, kind)
+        if node.depth < _MOST_DEPTH and not (node.sample and node.owners > _WIDELY_SHARED):
+            node.hot = node.hot or address in self._hot
+            (self._waiting_hot if node.hot else self._waiting).append(node)
+
+    def _charge(self, node: Node, kind: Kind) -> None:
+        for address, amounts, owners in self._buffers.of(node.address, kind):
+            # No object has an odd address.
+            if address and (met := self.seen.get(address | 1)) is not None:
+                if not owners and met.sample is not node.sample:
+                    met.owners = _UNCOUNTED
+                continue
+            charged = node
+            if address:
+                charged = self.seen[address | 1] = Node(node, HIDDEN, None, address, None)
+                charged.owners, charged.inside = owners or 1, True
+                self.nodes.append(charged)
+            charged.size += amounts.pop("anon", 0)
+            if amounts:
+                _add(charged, amounts)
+
+    def _meet_again(self, met: Node, parent: Node, how: int, key: Any) -> None:
+        if met.sample is not None and met.sample is parent.sample:
+            met.owners -= 1  # A reference from within the same item does not make it shared.
+        if how in (ITEM, ENTRY) and parent.item_kind is None:
+            parent.item_kind = met.kind
+        if how <= VARIABLE and met.length is not None:
+            aliases = self.aliases.setdefault(met.address, [])
+            if len(aliases) < _MOST_ALIASES:
+                aliases.append(Node(parent, how, key, met.address, met.kind))
+
+    def _place(self, node: Node, parent: Node, kind: Kind) -> int:
+        """The nearest name for an object changes with what is running, but its place must not."""
+        if node.how == ATTRIBUTE:
+            label = node.key
+        elif node.how == VARIABLE:
+            label = node.key[0].address, node.key[1]
+        else:
+            return hash((parent.place, node.how, kind.address))
+        place = hash((parent.place, label))
+        return place if place in self._known else self._places.get(node.address, place)
+
+    def _is_users_class(self, address: int) -> bool:
+        kind = self._heap.kinds.at(address)
+        return kind is not None and kind.source.origin == "user"
+
+
+def _add(node: Node, amounts: Amounts) -> None:
+    if node.amounts is None:
+        node.amounts = dict(amounts)
+    else:
+        for name, amount in amounts.items():
+            node.amounts[name] = node.amounts.get(name, 0.0) + amount

@@ -1,0 +1,1 @@
+"""What the job's source files say about a name. Only line numbers come out, never their text."""

@@ -1,0 +1,114 @@
+"""The job's source files, as text and as syntax trees."""
+
+import ast
+import os
+import re
+import stat
+import warnings
+from collections.abc import Callable, Iterator
+from textwrap import dedent
+
+from jobmem_exporter.base.units import KIB, MIB
+
+_LARGEST_FILE_BYTES, _MOST_KEPT_BYTES = MIB, 3 * MIB // 2
+# A tree takes about eighty times the room of its text. Of a longer file, only single functions are parsed.
+_LARGEST_PARSED_BYTES, _MOST_FUNCTIONS = 48 * KIB, 24
+# The clocks of a file server and a node differ a little.
+_CLOCK_SLACK_SECONDS = 2.0
+_HEADING = re.compile(r"\s*(?:async\s+)?(def|class)\s+(\w+)")
+
+
+class Files:
+    def __init__(
+        self, locate: Callable[[str], str], recall: Callable[[str], str | None], started_at: float
+    ) -> None:
+        """`recall` gives the code that is in no file, such as a notebook's cells."""
+        self._locate, self._recall, self._started_at = locate, recall, started_at
+        self._texts: dict[str, str] = {}
+        self._edited: set[str] = set()
+
+    def text(self, path: str) -> str:
+        """Empty if it cannot be read."""
+        if path not in self._texts:
+            while sum(map(len, self._texts.values())) > _MOST_KEPT_BYTES:
+                self._texts.popitem()  # The first to be read were the job's own, before any edit.
+            self._texts[path] = self._read(path) or self._recall(path) or ""
+        return self._texts[path]
+
+    def spells(self, path: str, word: str) -> bool:
+        text = self.text(path)
+        return word in text and _whole(word).search(text) is not None
+
+    def trees(self, path: str, word: str) -> Iterator[ast.Module]:
+        """The parts that have the word. None of a file that was edited after the process started."""
+        if not self.spells(path, word) or path in self._edited:
+            return
+        text = self.text(path)
+        if len(text) <= _LARGEST_PARSED_BYTES and (whole := _parse(text)):
+            yield whole
+            return
+        lines, pattern, end = text.split("\n"), _whole(word), 0
+        mentions = [number for number, line in enumerate(lines) if word in line and pattern.search(line)]
+        for number in mentions[:_MOST_FUNCTIONS]:
+            if number >= end:
+                tree, end = _part_at(lines, number)
+                if tree:
+                    yield tree
+
+    def _read(self, path: str) -> str:
+        try:
+            with open(os.open(self._locate(path), os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+                status = os.fstat(file.fileno())
+                if not stat.S_ISREG(status.st_mode) or status.st_size > _LARGEST_FILE_BYTES:
+                    return ""
+                if status.st_mtime > self._started_at + _CLOCK_SLACK_SECONDS:
+                    self._edited.add(path)
+                return file.read(_LARGEST_FILE_BYTES).decode("utf-8-sig", "replace")
+        except (OSError, ValueError):
+            return ""
+
+
+def _whole(word: str) -> re.Pattern[str]:
+    return re.compile(rf"(?<!\w){re.escape(word)}(?!\w)")
+
+
+def _parse(text: str) -> ast.Module | None:
+    """The job's Python may be newer than ours, and its files are not to be trusted."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return ast.parse(text)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return None
+
+
+def _part_at(lines: list[str], number: int) -> tuple[ast.Module | None, int]:
+    """The outermost function around a line, in its class, or else its statement; and where that ends."""
+    above = [number]
+    for earlier in range(number - 1, -1, -1):
+        if not _indent(lines[above[-1]]):
+            break
+        if _begins_statement(lines[earlier]) and _indent(lines[earlier]) < _indent(lines[above[-1]]):
+            above.append(earlier)
+    headings = [(at, found[1], found[2]) for at in reversed(above) if (found := _HEADING.match(lines[at]))]
+    start = next((at for at, keyword, _ in headings if keyword == "def"), number if headings else above[-1])
+    end = start + 1
+    while end < len(lines) and not (
+        _begins_statement(lines[end]) and _indent(lines[end]) <= _indent(lines[start])
+    ):
+        end += 1
+    text = "\n".join(lines[start:end])
+    tree = _parse(dedent(text)) if len(text) <= _LARGEST_PARSED_BYTES else None
+    if tree:
+        ast.increment_lineno(tree, start)
+        if headings and headings[0][1] == "class" and (owner := _parse(f"class {headings[0][2]}: pass")):
+            vars(owner.body[0])["body"], tree = tree.body, owner
+    return tree, end
+
+
+def _indent(line: str) -> int:
+    return len(line) - len(line.lstrip())
+
+
+def _begins_statement(line: str) -> bool:
+    return bool(line.strip()) and not line.lstrip().startswith(("#", ")", "]", "}"))

@@ -1,0 +1,180 @@
+"""What each mention of a name does to its object: fills it, empties it, limits it or reads it."""
+
+import ast
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+Role = Literal["fills", "assigns", "empties", "counts", "reads", "reads-newest", "renames", "passes"]
+
+_FILLING = {
+    "append": "appended", "appendleft": "appended", "extend": "extended", "extendleft": "extended",
+    "add": "added", "insert": "inserted", "update": "updated", "setdefault": "stored", "put": "queued",
+    "put_nowait": "queued", "push": "added", "write": "written", "writelines": "written",
+}  # fmt: skip
+_FILLING_FUNCTIONS = frozenset({"heappush", "insort", "insort_left", "insort_right"})
+_EMPTYING = frozenset({"clear", "pop", "popleft", "popitem", "remove", "discard"})
+_LOOKING_AT_SIZE = frozenset({"len", "bool", "isinstance", "type", "id", "getsizeof"})
+_MADE_BY_CALL = {
+    "str": "str", "repr": "str", "format": "str", "format_exc": "str", "float": "number", "int": "number",
+    "len": "number", "item": "number", "tolist": "list", "copy": "copy", "clone": "copy",
+    "detach": "detached",
+}  # fmt: skip
+_MADE_BY_SYNTAX = {
+    ast.JoinedStr: "str", ast.List: "list", ast.ListComp: "list", ast.Dict: "dict", ast.DictComp: "dict",
+    ast.Tuple: "tuple",
+}  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Mention:
+    role: Role
+    node: ast.expr
+    """The whole of `name[key]`, or of `len(name)`."""
+    keys: tuple[object, ...] = ()
+    """Each subscript on the way to the object: a constant, or `None`."""
+    verb: str = ""
+    makes: str | None = None
+    """What is put in, where the syntax shows it, such as a `str`, a `number` or a `copy`."""
+    target: str | None = None
+    """The variable that it renames the object to, or the function that it passes it to."""
+    argument: int | str | None = None
+
+
+class Tree:
+    def __init__(self, module: ast.Module) -> None:
+        self.parents = {child: node for node in ast.walk(module) for child in ast.iter_child_nodes(node)}
+
+    def above(self, node: ast.AST) -> Iterator[ast.AST]:
+        while node in self.parents:
+            node = self.parents[node]
+            yield node
+
+    def functions_around(self, node: ast.AST) -> list[Function]:
+        """The innermost first."""
+        return [each for each in self.above(node) if isinstance(each, Function)]
+
+    def class_around(self, node: ast.AST) -> str | None:
+        return next((each.name for each in self.above(node) if isinstance(each, ast.ClassDef)), None)
+
+    def statement_of(self, node: ast.AST) -> ast.AST:
+        return next((each for each in self.above(node) if isinstance(each, ast.stmt)), node)
+
+    def repeats(self, node: ast.AST) -> bool:
+        """Whether it could run again and again."""
+        for each in self.above(node):
+            if isinstance(each, ast.For | ast.AsyncFor | ast.While | ast.ListComp):
+                return True
+            if isinstance(each, Function):
+                return getattr(each, "name", "") != "__init__"
+        return False
+
+    def mention(self, name: ast.Name | ast.Attribute) -> Mention:
+        node, keys = self._through_subscripts(name)
+        parent, statement = self.parents[node], self.statement_of(node)
+        if isinstance(getattr(node, "ctx", None), ast.Del):
+            return Mention("empties", node, keys)
+        if isinstance(getattr(node, "ctx", None), ast.Store):
+            return self._store(name, node, keys, statement)
+        if isinstance(statement, ast.Assign) and any(_same(name, each) for each in _targets(statement)):
+            return Mention("counts", node, keys)  # It is only carried over into its next value.
+        if isinstance(parent, ast.Attribute) and isinstance(call := self.parents[parent], ast.Call):
+            if parent.attr in _FILLING and call.func is parent:
+                value = call.args[-1] if call.args and "extend" not in parent.attr else None
+                return Mention("fills", node, keys, _FILLING[parent.attr], _made_by(value))
+            if parent.attr in _EMPTYING and isinstance(self.parents[call], ast.Expr):
+                return Mention("empties", node, keys)
+        if (
+            isinstance(parent, ast.Assign)
+            and isinstance(target := parent.targets[0], ast.Name)
+            and node is name
+        ):
+            return Mention("renames", node, target=target.id)
+        if isinstance(parent, ast.If | ast.While | ast.UnaryOp | ast.BoolOp | ast.IfExp) and node is name:
+            return Mention("counts", node)
+        if isinstance(parent, ast.Call | ast.keyword) and node is not getattr(parent, "func", None):
+            return self._argument(node, keys, parent)
+        return Mention("reads-newest" if _takes_newest(node) else "reads", node, keys)
+
+    def _through_subscripts(self, node: ast.expr) -> tuple[ast.expr, tuple[object, ...]]:
+        keys: list[object] = []
+        while True:
+            parent = self.parents[node]
+            call = self.parents.get(parent)
+            if isinstance(parent, ast.Subscript) and parent.value is node:
+                keys.append(
+                    getattr(parent.slice, "value", None) if isinstance(parent.slice, ast.Constant) else None
+                )
+                node = parent
+            elif (
+                isinstance(parent, ast.Attribute)
+                and parent.attr in ("get", "setdefault")
+                and isinstance(call, ast.Call)
+                and getattr(self.parents[call], "attr", None) in _FILLING
+            ):
+                keys += [None] * bool(call.args)  # Without an argument it is a context variable's.
+                node = call
+            else:
+                return node, tuple(keys)
+
+    def _store(self, name: ast.expr, node: ast.expr, keys: tuple[object, ...], statement: ast.AST) -> Mention:
+        value = getattr(statement, "value", None)
+        if isinstance(statement, ast.AugAssign):
+            return Mention("fills", node, keys, "accumulated", _made_by(value))
+        if value is not None and any(_same(name, each) for each in ast.walk(value)):
+            if isinstance(value, ast.Subscript) or _made_by(value) == "detached":
+                return Mention("empties", node, keys)
+            return Mention("fills", node, keys, "accumulated")
+        if keys:
+            return Mention("fills", node, keys[:-1], "stored", _made_by(value))
+        if isinstance(value, ast.Constant) or not getattr(value, "elts", getattr(value, "keys", True)):
+            return Mention("empties", node)
+        return Mention("assigns", node, verb="assigned", target=called(value))
+
+    def _argument(self, node: ast.expr, keys: tuple[object, ...], parent: ast.Call | ast.keyword) -> Mention:
+        call = parent if isinstance(parent, ast.Call) else self.parents[parent]
+        function = called(call)
+        if not isinstance(call, ast.Call) or _takes_newest(node):
+            return Mention("reads-newest", node, keys)
+        if function in _LOOKING_AT_SIZE:
+            return Mention("counts", call, keys)
+        argument = parent.arg if isinstance(parent, ast.keyword) else call.args.index(node)
+        if function in _FILLING_FUNCTIONS and argument == 0:
+            return Mention("fills", node, keys, "added")
+        return Mention("reads" if keys else "passes", node, keys, target=function, argument=argument)
+
+
+def called(node: ast.AST | None) -> str | None:
+    """The last name of the function in a call."""
+    function = getattr(node, "func", None)
+    return getattr(function, "attr", None) or getattr(function, "id", None)
+
+
+def _targets(statement: ast.Assign) -> Iterator[ast.AST]:
+    for target in statement.targets:
+        yield from getattr(target, "elts", [target])
+
+
+def _same(name: ast.AST, other: ast.AST) -> bool:
+    if isinstance(name, ast.Name):
+        return isinstance(other, ast.Name) and other.id == name.id
+    return isinstance(other, ast.Attribute) and other.attr == getattr(name, "attr", None)
+
+
+def _takes_newest(node: ast.expr) -> bool:
+    """As `rows[-1]` and `rows[-10:]` do."""
+    while isinstance(node, ast.Subscript):
+        index = node.slice.lower if isinstance(node.slice, ast.Slice) else node.slice
+        if isinstance(index, ast.UnaryOp) and isinstance(index.op, ast.USub):
+            return True
+        node = node.value
+    return False
+
+
+def _made_by(value: ast.AST | None) -> str | None:
+    if isinstance(value, ast.Constant):
+        return {str: "str", int: "number", float: "number"}.get(type(value.value))
+    if isinstance(value, ast.BinOp) and _made_by(value.left) == "number" and isinstance(value.left, ast.Call):
+        return "number"  # As in `loss.item() * len(batch)`.
+    return _MADE_BY_CALL.get(called(value) or "") or _MADE_BY_SYNTAX.get(type(value))
