@@ -8,7 +8,7 @@ from pathlib import Path
 
 import jobmem
 from jobmem_analysis.reports.html.diagnosis import as_html
-from tests.analysis.reports import scenes
+from tests.support import scenes
 
 IMPORTS = "import time, pandas, scipy.stats; print(time.process_time())"
 

@@ -47,7 +47,7 @@ def test_a_job_is_followed_to_its_report(tmp_path, runs_folder, terminal):
     command = [JOBMEM, "run", "--", sys.executable, tmp_path / "score.py"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL) as job:
         wait_for(lambda: any(path.stat().st_size for path in runs_folder.glob("*/*.jsonl")), "the recording")
-        for name in ("left", "kept"):
+        for name in ("stopped", "kept"):
             terminal(
                 "new-session",
                 "-d",
@@ -66,16 +66,24 @@ def test_a_job_is_followed_to_its_report(tmp_path, runs_folder, terminal):
             [JOBMEM, "watch", "--every", "0.5"], stdout=subprocess.PIPE, text=True
         ) as piped:
             first = piped.stdout.readline()
-            wanted = (r"Memory .*\d+ MiB", r"Growth .*MiB/min", r'Now .*in "\[red\]scoring"', r"PID +Process")
+            wanted = (
+                r"Memory .*\d+ MiB",
+                r"Growth .*MiB/min",
+                r'Now +score.py:\d evaluate; in "\[red\]scoring"',
+                r"PID +Process",
+            )
             wait_for(lambda: shows("kept", *wanted), "the leak on the screen", 120)
-            wait_for(lambda: shows("left", "Memory"), "the second screen")
-            terminal("send-keys", "-t", "left", "C-c")
-            wait_for(lambda: shows("left", "status 0"), "Ctrl-C to end the watch")
-            assert not shows("left", "Memory")
+            wait_for(lambda: shows("stopped", "Memory"), "the second screen")
+            terminal("send-keys", "-t", "stopped", "C-c")
+            wait_for(lambda: shows("stopped", "status 0"), "Ctrl-C to end the watch")
+            assert not shows("stopped", "Memory")
             assert job.poll() is None
             job.stdin.close()
             rest = piped.stdout.read()
-    wait_for(lambda: shows("kept", r"jobmem: \w+.* completed after", "status 0"), "the report")
+    wait_for(lambda: shows("kept", r"status \d"), "the watch to end")
+    assert re.search(
+        r"(?s)jobmem: .* completed after.*status 0", terminal("capture-pane", "-pS-", "-t", "kept")
+    )
     assert re.match(r"\d\d:\d\d:\d\d score.py [\d.]+ s [A-Z ]+: ", first)
     assert ("\x1b" not in rest, " completed after " in rest, piped.returncode) == (True, True, 0)
 

@@ -187,3 +187,10 @@ def test_a_brief_call_is_a_phase_only_if_it_takes_much_memory():
 
     assert [label for _, label in around(800)] == ["train()", "save()", "score()"]
     assert [label for _, label in around(1)] == ["train()", "score()"]
+
+
+def test_growth_between_two_rows_goes_to_the_phase_whose_stacks_saw_it():
+    track = job((10, 100, ""), (10, 140, ""), marks=[(0, "train"), (9.6, "evaluate"), (10.3, "save")])
+    growing = StackSample(9.7, 10.2, 1, (frame("<module>"),), 12, 12, 40 * MIB)
+    phases = table(replace(track, inspection=Inspection(stacks=(growing,))))
+    assert [round(growth) for _, _, growth in phases.values()] == [0, 40, 0]

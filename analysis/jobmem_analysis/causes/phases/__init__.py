@@ -2,6 +2,7 @@
 
 import re
 from bisect import bisect_right
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from jobmem_analysis.causes.phases.from_stacks import Stretch, stack_stretches
 from jobmem_analysis.causes.phases.timeline import IMPORTS
 from jobmem_analysis.model.columns import Floats, values
+from jobmem_analysis.model.inspection.stacks import StackSample
 from jobmem_analysis.model.phases import Phase, Source, Visit
 from jobmem_analysis.model.run import Mark, Track
 
@@ -18,6 +20,8 @@ _LEAST_OVERLAP_SECONDS = 1.5
 _COUNTER = re.compile(r"(?:^|[\s:=#/,_(\[-]+)\d.*|(?<=[a-z]{4})\d+$")
 # A phase that was itself seen this much of the way to a spike is the one that made it.
 _TOWARDS_SPIKE = 0.1
+# About how long before a reading of a stack the growth that it saw began.
+_READING_SECONDS = 0.02
 
 
 class _Start(NamedTuple):
@@ -39,7 +43,7 @@ def phases_of(track: Track, end_seconds: float | None = None) -> tuple[Phase, ..
     last = max(float(times[-1]), *(mark.time_s for mark in track.marks[-1:]), 0.0)
     starts = _starts(track.marks, stretches, last)
     edges = np.array([*(start.seconds for start in starts), last])
-    levels = _levels(times, held, edges, end_seconds)
+    levels = _levels(times, held, edges, end_seconds, track.inspection.stacks if track.inspection else ())
     peaks = np.fmax(_peaks(times, held, highest, edges), np.fmax(levels[:-1], levels[1:]))
     visits: dict[str, list[Visit]] = {}
     for start, end, peak, growth in zip(starts, edges[1:], peaks, np.diff(levels), strict=True):
@@ -51,11 +55,11 @@ def phases_of(track: Track, end_seconds: float | None = None) -> tuple[Phase, ..
 def _starts(marks: tuple[Mark, ...], stretches: list[Stretch], last: float) -> list[_Start]:
     """Marks lead. Stacks name the time before the first, and divide a mark that covers several phases."""
     first = marks[0].time_s if marks else np.inf
-    starts = [
-        _Start(each.start, each.name, each.name, "stack")
-        for each in stretches
-        if each.start < min(first, last)
-    ]
+    # A moment's start-up before the first mark is no phase.
+    before = [each for each in stretches if each.start < min(first, last)] * (
+        first > 2 * _LEAST_OVERLAP_SECONDS
+    )
+    starts = [_Start(each.start, each.name, each.name, "stack") for each in before]
     ends = [each.end for each in stretches]
     inside = []
     for mark, end in zip(marks, [*(mark.time_s for mark in marks[1:]), last], strict=False):
@@ -78,17 +82,38 @@ def _is_within(stretch: Stretch, start: float, end: float) -> bool:
     return overlap >= max(_LEAST_OVERLAP_SECONDS, min(stretch.end - stretch.start, end - start) / 2)
 
 
-def _levels(times: Floats, held: Floats, edges: Floats, end_seconds: float | None) -> Floats:
-    """What is held as one phase hands over to the next.
+def _levels(
+    times: Floats, held: Floats, edges: Floats, end_seconds: float | None, stacks: Sequence[StackSample]
+) -> Floats:
+    """What is held as one phase hands over to the next, between two rows.
 
-    It is the lower of the readings on either side, since a phase frees at its end and allocates at its start.
+    The stacks' readings are closer together than the rows, and may show how much of a rise came first.
+    Otherwise it is the lower row, since a phase frees at its end and allocates at its start.
     """
-    after = np.searchsorted(times, edges)
-    levels: Floats = np.minimum(held[np.clip(after - 1, 0, None)], held[np.clip(after, None, len(held) - 1)])
+    after = np.minimum(np.searchsorted(times, edges), len(held) - 1)
+    before = np.maximum(after - 1, 0)
+    rise = held[after] - held[before]
+    at_before, at_edge, at_after = _grown_by(stacks, np.array([times[before], edges, times[after]]))
+    seen = (rise > 0) & (at_after - at_before > rise / 2)
+    share = np.divide(at_edge - at_before, at_after - at_before, out=np.zeros(len(edges)), where=seen)
+    levels: Floats = np.minimum(held[before], held[after]) + np.clip(share, 0, 1) * rise
     ended = min(edges[-1], end_seconds or edges[-1])
     at_end = held[max(0, int(np.searchsorted(times, ended, side="right")) - 1)]
     levels[-1] = at_end if ended > edges[-2] else levels[-2]
     return levels
+
+
+def _grown_by(stacks: Sequence[StackSample], seconds: Floats) -> Floats:
+    """The net growth that the stacks' readings had seen by each time."""
+    if not stacks:
+        return np.zeros_like(seconds)
+    starts, ends, grown = np.array([(each.time_s, each.until_s, each.grown_bytes) for each in stacks]).T
+    starts = starts - _READING_SECONDS
+    rates, corners = grown / (ends - starts), np.concatenate([starts, ends])
+    order = np.argsort(corners)
+    slopes = np.cumsum(np.concatenate([rates, -rates])[order])[:-1]
+    totals = np.concatenate([[0], np.cumsum(slopes * np.diff(corners[order]))])
+    return np.asarray(np.interp(seconds, corners[order], totals))
 
 
 def _peaks(times: Floats, held: Floats, highest: Floats, edges: Floats) -> Floats:

@@ -17,6 +17,7 @@ _LEAST_SECONDS, _LEAST_READINGS = 1.5, 2
 _SELDOM, _WEIGHTY_SHARE = 10, 0.1
 # A function that takes more of the job than this is split into those that it calls.
 _DOMINANT_SHARE = 0.5
+_OUTSIDE_FUNCTIONS = "top level"
 
 
 class Stretch(NamedTuple):
@@ -40,8 +41,10 @@ def stack_stretches(track: Track) -> list[Stretch]:
         seen, script = timeline(samples), _script(samples)
         top_bytes = max(sample.top_bytes for sample in samples) or math.inf
         scale = _Scale(seen[-1].end - seen[0].start, _WEIGHTY_SHARE * top_bytes)
-        for name, parts in _runs(seen, _without_blips(seen, _names(seen, 0, script, scale), scale)):
-            qualified = f"{script} {name}" if len(leaders) > 1 and name not in (script, IMPORTS) else name
+        for name, parts in _runs(
+            seen, _without_blips(seen, _names(seen, 0, _OUTSIDE_FUNCTIONS, scale), scale)
+        ):
+            qualified = f"{script} {name}" if len(leaders) > 1 and name != IMPORTS else name
             stretches.append(Stretch(parts[0].start, parts[-1].end, qualified))
     return stretches
 

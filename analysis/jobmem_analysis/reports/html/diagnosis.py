@@ -13,7 +13,7 @@ from jobmem_analysis.reports.charts.parts import task_name
 from jobmem_analysis.reports.charts.selection import charts_of
 from jobmem_analysis.reports.html.guide import guide_html
 from jobmem_analysis.reports.html.listings import growth_of, listings_of, phase_listing
-from jobmem_analysis.reports.wording.frames import frame_rows, stack_title
+from jobmem_analysis.reports.wording.frames import titled_stacks
 from jobmem_analysis.reports.wording.phases import death_lines
 from jobmem_analysis.reports.wording.provenance import facts
 from jobmem_analysis.reports.wording.statements import Statement, explain_offer, headline, statements
@@ -31,8 +31,7 @@ _SHOWN_IN_FULL = ("Phases", "Guide", "Job")
 
 def as_html(diagnosis: Diagnosis) -> str:
     node = diagnosis.worst
-    stacks = [(stack_title(stack), frame_rows(stack)) for stack in node.stacks]
-    parts = {"listings": listings_of(diagnosis), "stacks": stacks, "guide": guide_html(node)}
+    parts = {"listings": listings_of(diagnosis), "stacks": titled_stacks(node), "guide": guide_html(node)}
     return render("page.html", version=version("jobmem"), **parts, **summary_of(diagnosis))
 
 

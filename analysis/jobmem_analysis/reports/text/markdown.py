@@ -9,7 +9,7 @@ from importlib.metadata import version
 
 from jobmem_analysis.model.diagnosis import Diagnosis
 from jobmem_analysis.reports.text.diagnosis import as_text
-from jobmem_analysis.reports.wording.frames import frame_rows, stack_title
+from jobmem_analysis.reports.wording.frames import titled_stacks
 from jobmem_analysis.reports.wording.headline import opening
 from jobmem_analysis.reports.wording.phases import PHASE_HEADINGS, foremost, itemised, phase_cells
 from jobmem_analysis.reports.wording.provenance import facts
@@ -29,9 +29,9 @@ def as_markdown(diagnosis: Diagnosis) -> str:
     if len(phases := itemised(node.phases)) > 1:
         rows = [phase_cells(phase, phases) for phase in foremost(phases, _MOST_PHASES)]
         parts.append(_table(PHASE_HEADINGS, [[cell and _code(cell) for cell in row] for row in rows]))
-    for stack in node.stacks:
-        frames = aligned([(row.place, row.function) for row in frame_rows(stack)])
-        parts += [f"**{stack_title(stack)}**, innermost call last:", _block(frames)]
+    for title, stack in titled_stacks(node):
+        frames = aligned([(row.place, row.function) for row in stack])
+        parts += [f"**{title}**, innermost call last:", _block(frames)]
     return "\n\n".join(parts)
 
 
