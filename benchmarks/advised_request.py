@@ -1,7 +1,7 @@
 """Is the advised request safe, and tight? Forty jobs are recorded, then run again under that limit.
 
 python -m benchmarks.advised_request            as root, on cgroup v1
-python -m benchmarks.advised_request --v2       on cgroup v2, in the lab's virtual machine; slow, so try --scale 0.5 --quick
+python -m benchmarks.advised_request --v2       on cgroup v2, in the lab's virtual machine, which is slow
 
 The least limit that works is found by bisection, to 3%, for the jobs whose peak is over 500 MiB.
 """

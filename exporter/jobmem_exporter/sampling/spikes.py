@@ -48,7 +48,7 @@ class Spikes:
         if not self._before or not self._earlier:
             return 0
         held_bytes = self._before.job.held_bytes
-        spike = 0
+        spike, by_child = 0, False
         if mark_bytes > self._highest_mark_bytes * _MARK_TOLERANCE:
             largest = max(self._earlier.values(), key=lambda usage: usage.peak_bytes)
             touched_bytes, beside_bytes = self._reaped
@@ -58,6 +58,10 @@ class Spikes:
                 mark_bytes - _resident_bytes(largest), by_child * (beside_bytes + mark_bytes - held_bytes)
             )
         if after and after.charge:
+            if self._before.charge and not by_child:
+                spike = self._new_memory(
+                    spike, (after.charge.faults - self._before.charge.faults) * PAGE_BYTES
+                )
             spike = max(spike, after.job.held_bytes + self._of_cgroup(after) - held_bytes)
             spike = min(spike, after.charge.peak_bytes - self._before.charged_bytes)
         return spike if spike >= _LEAST_BYTES else 0
@@ -95,7 +99,9 @@ class Spikes:
             before and before.charge and sample.charge and sample.charge.peak_bytes > before.charge.peak_bytes
         ):
             return 0
+        # Cache, and pages that were given back, are charged but not held. Their going is no spike.
         dropped = max(0, (before.job.cache_bytes or 0) - (sample.job.cache_bytes or 0))
+        dropped += max(0, sample.unlisted_bytes - before.unlisted_bytes) if before.unlisted_bytes < 0 else 0
         spike = sample.charge.peak_bytes - sample.charge.now_bytes - dropped
         freed = before.job.held_bytes - sample.job.held_bytes
         touched = freed + (sample.charge.faults - before.charge.faults) * PAGE_BYTES

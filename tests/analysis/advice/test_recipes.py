@@ -1,0 +1,132 @@
+"""Which recipe each kind of evidence gets, and what none of them may say."""
+
+import re
+from dataclasses import replace
+
+import pytest
+
+import jobmem
+from jobmem_analysis.advice.apply import advised
+from jobmem_analysis.advice.recipes import FOR_GROWTH, FOR_THE_JOB
+from jobmem_analysis.advice.recipes.evidence import Evidence
+from jobmem_analysis.model.diagnosis import Explanation, Holder
+from jobmem_analysis.model.inspection import Inspection
+from jobmem_analysis.model.inspection.contents import Contents
+from jobmem_analysis.model.inspection.holders import HolderHistory, Site
+from jobmem_analysis.model.inspection.stacks import Frame, Program, StackSample
+from jobmem_analysis.reports import guide
+from tests.support import scenes
+
+LEAK = jobmem.diagnose(scenes.leak()).tasks[0]
+PID = LEAK.nodes[0].findings[0].processes[0].pid
+READ = Site("job.py", 9, "read")
+EMPTYING = re.compile(r"\b(clear|drop|delete|del|stop adding)\b")
+
+
+def held(path="kept", type="list", mechanism="container", holder=(), **history):
+    found = HolderHistory(PID, path, type, (), {}, **history)
+    return Explanation(
+        (Holder(path, found.description, None, None, 1.0, 1.0, found, **dict(holder)),), mechanism
+    )
+
+
+def inside(package, path, **history):
+    return held(path, origin="library", package=package, reachable=False, **history)
+
+
+def advice_for(
+    explanation=None, frames=(), language="python", libraries=(), name="python", severity="critical"
+):
+    node = LEAK.nodes[0]
+    calls = tuple(
+        Frame("x.py", 1, function, "library" if package else "standard", package)
+        for package, function in frames
+    )
+    inspection = Inspection(
+        programs=(Program(PID, language, libraries=tuple((library, None) for library in libraries)),),
+        stacks=(StackSample(0.0, 3600.0, PID, calls, grown_bytes=1e9),),
+    )
+    groups = tuple(replace(group, name=name) for group in node.findings[0].groups)
+    finding = replace(node.findings[0], explanation=explanation, groups=groups)
+    track = replace(node.track, inspection=inspection)
+    node = advised(LEAK.task, replace(node, track=track, findings=(finding,), severity=severity), "recording")
+    return node.advice[0] if node.advice else None
+
+
+@pytest.mark.parametrize("recipe", [*FOR_GROWTH, *FOR_THE_JOB], ids=lambda recipe: recipe.name)
+def test_every_recipe_has_its_section_and_can_be_worded(recipe):
+    assert recipe.guide in guide.sections()
+    if recipe.name != "fewer-workers":
+        node = LEAK.nodes[0]
+        assert "{" not in recipe.advice(Evidence(LEAK.task, node, node.findings[0])).text
+
+
+def test_the_sections_of_the_first_release_keep_their_names():
+    released = (
+        "verdicts-and-words persistent-workers copy-on-write kept-results kept-autograd-graphs gpu-memory"
+        " deep-prefetch-queues cache-and-shared-memory native-leaks allocator-fragmentation"
+        " files-threads-and-processes request-too-small"
+    )
+    assert set(released.split()) <= set(guide.sections())
+
+
+@pytest.mark.parametrize(
+    ("recipe", "evidence"),
+    [
+        ("dask-results", {"explanation": inside("distributed", "worker.data.fast.d")}),
+        ("dask-futures", {"explanation": held(item_type="Future", item_package="distributed")}),
+        ("ray-references", {"explanation": held(item_type="ObjectRef", item_package="ray")}),
+        ("executor-backlog", {"explanation": held(item_type="Future")}),
+        ("pool-backlog", {"explanation": held("results._items", origin="standard")}),
+        ("trainer-logits", {"frames": [("transformers", "evaluation_loop")]}),
+        ("perhaps-used", {"explanation": held(), "frames": [("transformers", "evaluation_loop")]}),
+        ("lightning-outputs", {"explanation": held("model.step_outputs"), "libraries": ["lightning"]}),
+        ("jax-recompilation", {"frames": [("jax", "backend_compile")]}),
+        ("matplotlib-figures", {"explanation": inside("matplotlib", "Gcf.figs")}),
+        ("unbounded-cache", {"explanation": held("load", "lru_cache")}),
+        ("bounded", {"explanation": held("load", "lru_cache", bound_items=4096)}),
+        ("bounded", {"explanation": held("jobs.queue", "deque", bound_items=50)}),
+        ("never-read", {"explanation": held(used_later=False)}),
+        ("pool-workers", {"frames": [(None, "worker")]}),
+        ("dataloader-workers", {"frames": [("torch", "_worker_loop")]}),
+        ("native-under-python", {"explanation": Explanation(mechanism="native")}),
+        ("native-program", {"language": "native", "name": "solver"}),
+        ("workers", {"language": "native", "name": "node"}),
+        ("r-objects", {"language": "r", "name": "R"}),
+        ("jvm-heap", {"explanation": Explanation(mechanism="jvm-heap"), "language": "java"}),
+        (
+            "arrow-retention",
+            {
+                "explanation": Explanation(
+                    mechanism="allocator-retention",
+                    contents=Contents(0, PID, allocators=("arrow",), given_back_share=0.3),
+                )
+            },
+        ),
+    ],
+)
+def test_the_evidence_chooses_the_recipe(recipe, evidence):
+    assert advice_for(**evidence).recipe == recipe
+
+
+@pytest.mark.parametrize("type", ["list", "dict", "deque", "set", "DataFrame"])
+@pytest.mark.parametrize(
+    "history",
+    [{"used_later": True, "used_at": READ}, {}, {"origin": "library", "package": "any", "used_later": False}],
+    ids=["used later", "perhaps used", "a library's"],
+)
+def test_nothing_that_may_be_needed_is_to_be_emptied(type, history):
+    assert not EMPTYING.search(advice_for(held(type=type, **history)).text)
+
+
+def test_a_pool_is_not_given_a_dataloaders_option():
+    assert "persistent_workers" not in advice_for(frames=[(None, "worker")]).text
+
+
+def test_a_job_in_no_danger_is_told_only_of_faults():
+    assert advice_for(held(used_later=True, used_at=READ), severity="minor") is None
+    assert advice_for(held(used_later=False), severity="minor").recipe == "never-read"
+
+
+def test_a_name_from_the_job_stays_text():
+    assert "cache['{e.task}']" in advice_for(held("cache['{e.task}']")).text

@@ -1,0 +1,59 @@
+"""One request from several runs."""
+
+import json
+
+import pytest
+
+import jobmem
+from jobmem_exporter.base.units import MIB
+from tests import support
+from tests.support.recordings import record
+
+
+def recorded(run_id, mib, day, name="align.py", **header):
+    record(
+        lambda t: [mib],
+        20,
+        run_id,
+        name=name,
+        launch=f"{run_id}{day}",
+        started_at=1.7e9 + day * 86400,
+        **header,
+    )
+
+
+@pytest.fixture(autouse=True)
+def _three_runs(runs_folder):
+    for day, (run_id, mib) in enumerate({"monday": 300, "tuesday": 1000, "wednesday": 400}.items()):
+        recorded(run_id, mib, day)
+    recorded("other", 5000, 0, name="sort.py")
+
+
+def test_several_targets_give_one_request():
+    report = json.loads(support.jobmem("report", "--json", "monday", "tuesday", "monday").stdout)
+    assert (report["recommended_bytes"], len(report["tasks"])) == (1300 * MIB, 2)
+
+
+def test_a_jobs_name_stands_for_all_its_runs():
+    diagnosis = jobmem.diagnose(jobmem.load("align.py"))
+    assert diagnosis.recommended_bytes == 1300 * MIB
+    assert all(day in str(diagnosis) for day in ("monday", "tuesday", "wednesday"))
+
+
+def test_a_run_id_with_many_jobs_gives_one_request():
+    for job_id, mib in enumerate((200, 1000, 600), start=7):
+        recorded("sweep", mib, job_id, job_id=str(job_id), scheduler="pbs")
+    assert "of 3 tasks; ask for -l mem=1300mb" in str(jobmem.diagnose(jobmem.load("sweep")))
+
+
+def test_a_report_says_when_earlier_runs_needed_more():
+    diagnosis = jobmem.diagnose(jobmem.load("wednesday"))
+    assert diagnosis.recommended_bytes == 550 * MIB
+    assert "needed more, up to 1,000 MiB in tuesday; --mem=1300M covers them too" in str(diagnosis)
+    assert "earlier" not in str(jobmem.diagnose(jobmem.load("monday")))
+
+
+def test_an_interpreters_name_does_not_make_two_jobs_the_same():
+    recorded("large", 1000, 0, name="python")
+    recorded("small", 100, 1, name="python")
+    assert "earlier" not in str(jobmem.diagnose(jobmem.load("small")))
