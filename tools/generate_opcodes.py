@@ -11,6 +11,7 @@ import sys
 from pathlib import Path
 
 OPCODES = Path(__file__).parents[1] / "slurm/jobmem_slurm/inspector/cpython/opcodes.json"
+HANDLERS = ("PUSH_EXC_INFO", "CLEANUP_THROW")
 
 
 def own_opcodes():
@@ -26,6 +27,7 @@ def own_opcodes():
     return {
         "extended": dis.EXTENDED_ARG,
         "jumps": sorted(back or dis.hasjabs),
+        "handlers": [dis.opmap[name] for name in HANDLERS] if sys.version_info[1] == 12 else [],
         "caches": "".join(str(caches.get(number, 0)) for number in range(256)),
     }
 

@@ -15,7 +15,7 @@ from jobmem_exporter.recording.summary import is_recording, run_folders, summari
 from jobmem_slurm.common.plan import LINKS_FOLDER
 
 _OUR_STEM = re.compile(r"[^.]+\.[^.]+\.[0-9a-f]{12}")
-_OUR_SUFFIX = re.compile(r"(\.probe\.[^/]+)?\.jsonl$|\.html$")
+_OUR_SUFFIX = re.compile(r"(\.probe\.[^/]+)?\.jsonl$|\.inspection$|\.html$")
 
 
 @click.command()
@@ -73,7 +73,7 @@ def _is_unwritten(path: str) -> bool:
 
 
 def _our_files(folder: str, recordings: list[str]) -> list[str]:
-    """The recordings, their pages and their probes' files. The folder may hold the user's own too."""
+    """The recordings, their pages and their inspections. The folder may hold the user's own too."""
     stems = {os.path.basename(path).removesuffix(store.SUFFIX) for path in recordings}
     names = os.listdir(folder) if stems else []
     ours = (

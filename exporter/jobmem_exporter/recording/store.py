@@ -9,7 +9,8 @@ from jobmem_exporter.base.errors import InputError
 from jobmem_exporter.recording.header import Header
 
 SUFFIX = ".jsonl"
-INSPECTION_SUFFIX = f".inspection{SUFFIX}"
+# JSON lines too, but not to be taken for a recording.
+INSPECTION_SUFFIX = ".inspection"
 REPORT_NAME = "report.html"
 LONGEST_RUN_ID_BYTES = 80  # three times this, once escaped, still fits a file name
 
@@ -79,9 +80,9 @@ def new_stem(folder: str, header: Header) -> str:
 
 
 def recordings_in(folder: str) -> list[str]:
-    """The recordings of a run, without the inspector's files beside them, or the probe's of format 1."""
+    """The recordings of a run, without the probe's files that lie beside those of format 1."""
     names = sorted(name for name in os.listdir(folder) if name.endswith(SUFFIX) and ".probe." not in name)
-    return [os.path.join(folder, name) for name in names if not name.endswith(INSPECTION_SUFFIX)]
+    return [os.path.join(folder, name) for name in names]
 
 
 def job_ids_of(recording: str) -> set[str]:

@@ -13,8 +13,10 @@ from jobmem_exporter.sources.proc import read_stat
 class RecordingWriter:
     """Opens its file again if it is removed or a write fails."""
 
-    def __init__(self, stem: str, header: Header, interval_seconds: float | None = None) -> None:
-        self.path = stem + SUFFIX
+    def __init__(
+        self, stem: str, header: Header, interval_seconds: float | None = None, suffix: str = SUFFIX
+    ) -> None:
+        self.path = stem + suffix
         self.written_bytes = 0
         self._header, self._interval_seconds = header, interval_seconds
         self._descriptor: int | None = None

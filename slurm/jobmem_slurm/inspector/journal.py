@@ -4,7 +4,7 @@ import threading
 
 from jobmem_exporter.base.units import KIB, MIB
 from jobmem_exporter.recording.format import Record, encode, inspection_line
-from jobmem_exporter.recording.store import INSPECTION_SUFFIX, SUFFIX
+from jobmem_exporter.recording.store import INSPECTION_SUFFIX
 from jobmem_exporter.recording.writer import RecordingWriter
 from jobmem_slurm.common.plan import Plan
 
@@ -19,7 +19,7 @@ class Journal:
     def __init__(self, plan: Plan) -> None:
         self.openings = 0
         """When this rises, earlier lines may be missing from the file."""
-        self._writer = RecordingWriter(plan.stem + INSPECTION_SUFFIX.removesuffix(SUFFIX), plan.header)
+        self._writer = RecordingWriter(plan.stem, plan.header, suffix=INSPECTION_SUFFIX)
         self._lock = threading.Lock()
 
     def has_room(self, seconds: float, urgent: bool = False) -> bool:

@@ -22,14 +22,19 @@ from tests.support.pythons import python_of
 PRELUDE = """
 import glob, os, time
 def written():
-    paths = glob.glob(os.path.join(os.environ["JOBMEM_DIR"], "*", "*.inspection.jsonl"))
+    paths = glob.glob(os.path.join(os.environ["JOBMEM_DIR"], "*", "*.inspection"))
     return "".join(open(path).read() for path in paths)
 def until(text, times=1):
     while written().count(text) < times:
         time.sleep(0.1)
         yield
 """
-STEP = "for _ in until('\"stacks\"', 4):\n    kept.append(b'x' * (1 << 20)); total += 1\nprint(total == len(kept))"
+STEP = """
+for _ in until('"stacks"', 4):
+    kept.append(b"x" * (1 << 20))
+    total += 1
+print(total == len(kept))
+"""
 JOBS = {
     "exec in a function": f"""
         def main():
@@ -91,7 +96,10 @@ def jobs(tmp_path_factory):
         command = [JOBMEM, "run", "--run-id", "job", "--", *python, "job.py", "CANARYglobal", "CANARYtype"]
         variables = {"JOBMEM_DIR": str(folder / "runs"), "PRIVATE": "CANARYvalue"}
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-        found[name] = folder / "runs/job", subprocess.Popen(command, cwd=folder, env=os.environ | variables, **pipes)
+        found[name] = (
+            folder / "runs/job",
+            subprocess.Popen(command, cwd=folder, env=os.environ | variables, **pipes),
+        )
     yield found
     for _, process in found.values():
         process.kill()
@@ -141,7 +149,11 @@ print(worker)
 def test_the_line_and_the_worker_at_a_kill(limited):
     with started(WORKER_KILLED, "--run-id", "killed", prefix=limited) as job:
         worker, report = job.communicate()
-    [kill] = [stack for stack in jobmem.diagnose(jobmem.load("killed")).to_dict()["stacks"] if stack["moment"] == "kill"]
+    [kill] = [
+        stack
+        for stack in jobmem.diagnose(jobmem.load("killed")).to_dict()["stacks"]
+        if stack["moment"] == "kill"
+    ]
     line = next(n for n, text in enumerate(WORKER_KILLED.splitlines(), 1) if "kept.append" in text)
     assert (kill["pid"], kill["frames"][-1]["line"], kill["role"]) == (int(worker), line, "worker")
     assert f"<string>:{line} fill, in worker {int(worker)}" in report
@@ -169,7 +181,10 @@ def inspector_of(job):
     def find():
         with suppress(psutil.Error):
             children = recorder_of(job).children()
-            return next((each for each in children if each.name().startswith("jobmem-inspec") and not gone(each)), None)
+            return next(
+                (each for each in children if each.name().startswith("jobmem-inspec") and not gone(each)),
+                None,
+            )
 
     return wait_for(find, "the inspector")
 
@@ -191,7 +206,12 @@ def test_it_may_die_and_then_hang_without_harm():
 
 @pytest.mark.parametrize(
     ("variable", "option", "wanted"),
-    [("", [], [False, True]), ("1", [], [True, True]), ("0", [], [False, False]), ("1", ["--no-explain"], [False, False])],
+    [
+        ("", [], [False, True]),
+        ("1", [], [True, True]),
+        ("0", [], [False, False]),
+        ("1", ["--no-explain"], [False, False]),
+    ],
 )
 def test_the_variable_and_the_options(variable, option, wanted, monkeypatch):
     monkeypatch.setenv("JOBMEM_EXPLAIN", variable)

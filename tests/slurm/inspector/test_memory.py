@@ -43,7 +43,9 @@ def test_reading_faults_nothing_in(job):
     memory.forget()
     before = [memory.resident(start, PAGES) for start in (private, shared, file)]
     sizes = read_process(process.pid).sizes
-    found = [[memory.read(start + n * PAGE_BYTES, 5) for n in range(PAGES)] for start in (private, shared, file)]
+    found = [
+        [memory.read(start + n * PAGE_BYTES, 5) for n in range(PAGES)] for start in (private, shared, file)
+    ]
     assert found == [[b"first"] + [b""] * (PAGES - 1)] * 2 + [[b""] * PAGES]
     assert [memory.resident(start, PAGES) for start in (private, shared, file)] == before
     assert read_process(process.pid).sizes.shmem_bytes == sizes.shmem_bytes
@@ -91,8 +93,14 @@ def test_another_program_in_the_same_process_is_not_read(job):
 @pytest.mark.parametrize(
     ("path", "ordinary"),
     [
-        *[(path, True) for path in ("", "[heap]", "/dev/shm/torch_1", "/dev/zero (deleted)", "/usr/lib/libc.so")],
-        *[(path, False) for path in ("/dev/nvidia0", "/dev/infiniband/uverbs0", "[vvar]", "anon_inode:[io_uring]")],
+        *[
+            (path, True)
+            for path in ("", "[heap]", "/dev/shm/torch_1", "/dev/zero (deleted)", "/usr/lib/libc.so")
+        ],
+        *[
+            (path, False)
+            for path in ("/dev/nvidia0", "/dev/infiniband/uverbs0", "[vvar]", "anon_inode:[io_uring]")
+        ],
     ],
 )
 def test_a_devices_mapping_is_not_ordinary(path, ordinary):

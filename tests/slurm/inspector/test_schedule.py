@@ -13,7 +13,9 @@ def rounds(sizes, seconds, limit_bytes=None, thorough=False):
     schedule, now, found = Schedule(thorough), 0.0, {}
     while now < seconds:
         loads = [int(size) for size in sizes(now)]
-        members = [Member(n, 0, "python", "worker" if n else "main", *[load] * 3) for n, load in enumerate(loads)]
+        members = [
+            Member(n, 0, "python", "worker" if n else "main", *[load] * 3) for n, load in enumerate(loads)
+        ]
         if visits := schedule.visits(News(now, members, sum(loads), None, limit_bytes)):
             found[now] = [member.pid for member, _ in visits]
         now += max(reading_seconds(now), now / 2000)
@@ -41,7 +43,9 @@ def test_a_step_is_looked_at_before_the_next_can_kill():
 
 
 def test_one_of_like_workers_is_followed_with_their_flat_parent():
-    found = rounds(lambda t: [50 * MIB, *(100 * MIB + t * MIB * (1 + (n + int(t)) % 3 / 50) for n in range(8))], 30)
+    found = rounds(
+        lambda t: [50 * MIB, *(100 * MIB + t * MIB * (1 + (n + int(t)) % 3 / 50) for n in range(8))], 30
+    )
     visits = list(found.values())
     assert all(len(pids) == 2 and 0 in pids for pids in visits)
     assert len({pid for pids in visits[1:] for pid in pids}) <= 3

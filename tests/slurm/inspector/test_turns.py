@@ -30,7 +30,9 @@ def visit(monkeypatch):
     with opened("-c", "echo; read line", python="sh") as (_, target):
 
         def start(**lookers):
-            monkeypatch.setattr(turns_module, "lookers_for", lambda _: {k: Calling(f) for k, f in lookers.items()})
+            monkeypatch.setattr(
+                turns_module, "lookers_for", lambda _: {k: Calling(f) for k, f in lookers.items()}
+            )
             lines = Lines()
             turns = Turns(lines, time.monotonic, thorough=False)
             return turns, lines, lambda: turns.visit(target, 0, True)
@@ -46,7 +48,9 @@ def test_a_failing_looker_is_reported_without_its_message_and_the_others_go_on(v
     for number in range(5):
         ask()
         wait_for(lambda: ("good", {"number": number}) in lines, "the look")  # noqa: B023
-    assert [record for key, record in lines if key == "unread"] == [{"reason": "failed", "detail": "KeyError in bad"}]
+    assert [record for key, record in lines if key == "unread"] == [
+        {"reason": "failed", "detail": "KeyError in bad"}
+    ]
 
 
 def test_a_look_ends_when_headroom_runs_low_and_none_begins(visit):

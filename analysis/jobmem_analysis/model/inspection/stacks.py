@@ -5,7 +5,9 @@ from typing import Literal
 
 Origin = Literal["user", "library", "standard"]
 Language = Literal["python", "java", "r", "native"]
-Obstacle = Literal["yama", "forbidden", "unsupported-python", "unknown-layout", "headroom", "failed"]
+Obstacle = Literal[
+    "yama", "forbidden", "unsupported-python", "unknown-layout", "replaced", "headroom", "failed"
+]
 
 
 @dataclass(frozen=True)

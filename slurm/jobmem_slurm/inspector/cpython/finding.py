@@ -16,12 +16,16 @@ _SYMBOLS = (*_NEEDED, "Py_Version", "Py_GetVersion", "PyModule_Type", "_Py_NoneS
 # Before 3.11 the release is only in the text of `sys.version`, which is built in a static buffer.
 _VERSION_TEXT = re.compile(rb"(?<![\d.])([23])\.(\d{1,2})\.(\d{1,2})(?:[abrc]{1,2}\d+)?\+? [(|]")
 _MOST_DATA_PAGES = 1024
+# Every Python has this function, in one of the first modules that it loads.
+_KNOWN_FUNCTION, _FIRST_MODULES = "_find_and_load", 30
 
 
 class Refusal(Exception):
     """It is CPython, but cannot be read. One that is only starting or ending has an `unknown-layout`."""
 
-    def __init__(self, reason: Literal["unsupported-python", "unknown-layout"], version: str | None) -> None:
+    def __init__(
+        self, reason: Literal["unsupported-python", "unknown-layout", "replaced"], version: str | None
+    ) -> None:
         super().__init__(reason)
         self.reason, self.version = reason, version
 
@@ -40,6 +44,8 @@ def find_interpreter(memory: Memory) -> Interpreter | None:
             if version and corrected and _fits(found := Interpreter(memory, version, corrected, symbols)):
                 return found
         raise Refusal("unknown-layout", name)
+    if any("/libpython" in each.path and each.path.endswith(" (deleted)") for each in memory.mappings()):
+        raise Refusal("replaced", None)
     return None
 
 
@@ -76,9 +82,13 @@ def _fits(python: Interpreter) -> bool:
     objects, symbols = python.objects, python.symbols
     if objects.type_name(symbols["PyCode_Type"]) != "code" or not python.state:
         return False
-    module = python.modules().get("sys", 0)
+    modules = objects.names(python.modules_address, _FIRST_MODULES)
     own_dict = python.memory.word(python.state + python.layout["PyInterpreterState.sysdict"])
-    if not own_dict or objects.module_dict(module) != own_dict:
+    if not own_dict or objects.module_dict(modules.get("sys", 0)) != own_dict:
+        return False
+    function = python.globals_of(modules.get("_frozen_importlib", 0)).get(_KNOWN_FUNCTION, 0)
+    code = python.code(python.memory.word(function + python.layout["PyFunctionObject.func_code"]))
+    if not (code and code.name == _KNOWN_FUNCTION and "importlib" in code.file and python.line_of(code, 0)):
         return False
     threads = python.threads()
     return bool(threads) and any(python.frames(thread.frame_address) is not None for thread in threads)

@@ -17,6 +17,8 @@ class _Opcodes(NamedTuple):
     extended: int
     jumps: list[int]
     """From 3.11 those that go back, by so many instructions. Before, those that go to an address."""
+    handlers: list[int]
+    """In 3.12 these open the exceptions' handlers, which stand last and jump back just as loops do."""
     caches: str
     """For each opcode, the number of two-byte entries that follow it, as one digit."""
 
@@ -37,14 +39,16 @@ def _instructions(python: Interpreter, code: Code) -> bytes:
 
 
 def _loops(minor: int, instructions: bytes) -> list[tuple[int, int]]:
-    extended, jumps, caches = _opcodes()[minor]
+    extended, jumps, handlers, caches = _opcodes()[minor]
     loops, offset, argument, length = [], 0, 0, min(_LONGEST_CODE_BYTES, len(instructions))
+    first_handler = 0
     while offset + 1 < length:
         opcode, argument = instructions[offset], (argument << 8 | instructions[offset + 1]) & 0xFFFFFFFF
         following = offset + 2 + 2 * int(caches[opcode])
+        first_handler = first_handler or (offset if opcode in handlers else 0)
         if opcode in jumps:
             target = following - 2 * argument if minor >= 11 else argument * (2 if minor == 10 else 1)
-            loops += [(target, offset)] if target <= offset else []
+            loops += [(target, offset)] if first_handler <= target <= offset else []
         offset, argument = following, argument if opcode == extended else 0
     return loops
 

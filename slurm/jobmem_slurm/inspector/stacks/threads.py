@@ -2,7 +2,6 @@
 
 import os
 import re
-import sys
 from typing import NamedTuple
 
 from jobmem_exporter.sources.files import read, read_all
@@ -62,12 +61,16 @@ class Threads:
         """The main thread's ID is the process's, which shows where the C library keeps any thread's."""
         python = self._python
         field = python.layout["PyThreadState.thread_id"]
+        integer, own = python.memory.integer, python.memory.word(thread.address + field)
         if self._id_offset is None:
             main = python.memory.word(python.threads()[0].address + field)
-            wanted = self._inner_pid.to_bytes(4, sys.byteorder)
-            offsets = range(0, _THREAD_RECORD_BYTES, 4)
-            self._id_offset = next((at for at in offsets if python.memory.read(main + at, 4) == wanted), 0)
-        return python.memory.integer(python.memory.word(thread.address + field) + self._id_offset, 4)
+            likely = (
+                at for at in range(0, _THREAD_RECORD_BYTES, 4) if integer(main + at, 4) == self._inner_pid
+            )
+            self._id_offset = next(
+                (at for at in likely if integer(own + at, 4) not in (0, self._inner_pid)), 0
+            )
+        return integer(own + self._id_offset, 4)
 
     def _outer_id(self, inner_id: int) -> int | None:
         """In a container, a thread knows itself by another number than we do."""

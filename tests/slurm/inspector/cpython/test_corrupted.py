@@ -84,7 +84,12 @@ def test_words_that_the_readers_use_are_replaced(release):
         memory.close()
 
 
-@given(st.sampled_from([9, 10, 11]), st.binary(max_size=60), st.integers(-(1 << 31), 1 << 31), st.integers(-9, 300))
+@given(
+    st.sampled_from([9, 10, 11]),
+    st.binary(max_size=60),
+    st.integers(-(1 << 31), 1 << 31),
+    st.integers(-9, 300),
+)
 def test_any_table_gives_a_line_or_none(minor, table, first_line, offset):
     line = line_at(minor, table, first_line, offset)
     assert line is None or 0 < line < 1 << 31

@@ -79,23 +79,27 @@ def test_every_threads_stack_is_as_py_spy_sees_it(release, script):
         dump = [Path(sys.executable).with_name("py-spy"), "dump", "--json", "--pid", str(process.pid)]
         theirs = json.loads(subprocess.check_output(dump))
         assert sorted(
-            [(f.code.file, f.code.name.rpartition(".")[2], f.line) for f in reversed(frames)] for frames in ours
+            [(f.code.file, f.code.name, f.line) for f in reversed(frames)] for frames in ours
         ) == sorted([(f["filename"], f["name"], f["line"]) for f in thread["frames"]] for thread in theirs)
         assert len(ours) == 4 and [frame.code.name for frame in ours[0]] == ["<module>"]
-        looping = {f.code.name.rpartition(".")[2] for frames in ours for f in frames if in_loop(target.python, f)}
+        looping = {
+            f.code.name.rpartition(".")[2] for frames in ours for f in frames if in_loop(target.python, f)
+        }
         assert looping == {"long_loop", "forward"}
         version = subprocess.check_output([python_of(release), "-V"], text=True).split()[1]
         assert describe(target) == {"language": "python", "version": version, "script": "job.py"}
 
 
 def test_a_program_that_links_python_as_a_library(script, tmp_path):
-    home = Path(python_of("3.12")).resolve().parents[1]
-    source = "int Py_BytesMain(int, char **); int main(int n, char **words) { return Py_BytesMain(n, words); }"
-    linking = [f"-L{home}/lib", f"-Wl,-rpath,{home}/lib", "-lpython3.12"]
+    home = Path(python_of("3.9")).resolve().parents[1]
+    source = (
+        "int Py_BytesMain(int, char **); int main(int n, char **words) { return Py_BytesMain(n, words); }"
+    )
+    linking = [f"-L{home}/lib", f"-Wl,-rpath,{home}/lib", "-lpython3.9"]
     compiler = [need("gcc", "gcc"), "-xc", "-", "-o", tmp_path / "solver", *linking]
     subprocess.run(compiler, input=source, text=True, check=True)
     with opened(f"PYTHONHOME={home}", tmp_path / "solver", script, python="env") as (_, target):
-        assert target.python.version[:2] == (3, 12) and len(stacks(target.python)) == 4
+        assert target.python.version[:2] == (3, 9) and len(stacks(target.python)) == 4
 
 
 BUSY_THREAD = """
@@ -113,7 +117,12 @@ input()
 def busy_thread(python):
     def found():
         first, *others = threads.read(main_running=False) or [None]
-        return first and first.running and not first.main and [first.steps[-1].function, *(r.main for r in others)]
+        return (
+            first
+            and first.running
+            and not first.main
+            and [first.steps[-1].function, *(r.main for r in others)]
+        )
 
     threads = Threads(python)
     return wait_for(found, "the thread to be seen running", 10)
@@ -140,7 +149,12 @@ def test_a_python_that_exists_only_in_other_mount_and_pid_namespaces(release, tm
 
 @pytest.mark.parametrize(
     "field",
-    ["PyInterpreterState.sysdict", "PyThreadState.interp", "PyCodeObject.co_filename", "sizeof PyASCIIObject"],
+    [
+        "PyInterpreterState.sysdict",
+        "PyThreadState.interp",
+        "PyCodeObject.co_filename",
+        "sizeof PyASCIIObject",
+    ],
 )
 def test_a_layout_that_does_not_fit_is_refused(field, monkeypatch):
     with opened("-c", "print(flush=True); input()", python=python_of("3.12")) as (_, target):
@@ -156,7 +170,9 @@ def test_a_layout_that_does_not_fit_is_refused(field, monkeypatch):
 def test_offsets_that_moved_in_a_patch_release_are_taken_from_the_interpreter(monkeypatch):
     with opened("-c", "print(flush=True); input()", python=python_of("3.13")) as (_, target):
         right = target.python.layout
-        moved = {name: offset + 64 for name, offset in right.items() if name.startswith("PyInterpreterState.")}
+        moved = {
+            name: offset + 64 for name, offset in right.items() if name.startswith("PyInterpreterState.")
+        }
         monkeypatch.setattr(finding, "candidates", lambda _: [{**right, **moved}])
         assert find_interpreter(target.memory).modules_address == target.python.modules_address
 

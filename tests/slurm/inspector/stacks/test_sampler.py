@@ -25,7 +25,7 @@ def journal(tmp_path):
 
 
 def read_back(tmp_path):
-    with open(tmp_path / "run.inspection.jsonl", "rb") as file:
+    with open(tmp_path / "run.inspection", "rb") as file:
         return read_inspection(records(file))
 
 
@@ -58,7 +58,7 @@ def test_a_week_of_ever_new_stacks_fits_the_file_and_the_last_is_kept(journal, t
         writer.write(seconds, 1, tally, urgent=False)
     tally.add(week, reading(7), GIB, MIB, True)
     writer.write(week, 1, tally, urgent=True)
-    assert (tmp_path / "run.inspection.jsonl").stat().st_size < 162_000
+    assert (tmp_path / "run.inspection").stat().st_size < 162_000
     stacks = read_back(tmp_path).stacks
     assert {int(sample.time_s // 86400) for sample in stacks} == set(range(8))
     assert stacks[-1].frames[0].line == 7
@@ -68,7 +68,7 @@ def test_frames_are_spelled_out_again_when_the_file_was_removed(journal, tmp_pat
     writer, tally = StackWriter(journal), Tally()
     for seconds in range(5):
         if seconds == 3:
-            (tmp_path / "run.inspection.jsonl").unlink()
+            (tmp_path / "run.inspection").unlink()
         tally.add(seconds, reading(5), GIB, 0, False)
         writer.write(seconds, 1, tally, urgent=False)
     assert [sample.time_s for sample in read_back(tmp_path).stacks] == [4]
