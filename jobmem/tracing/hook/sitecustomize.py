@@ -4,6 +4,7 @@ import atexit
 import importlib
 import os
 import sys
+import threading
 
 
 def _start(folder: str) -> None:
@@ -16,7 +17,11 @@ def _start(folder: str) -> None:
         note.write(sys.executable)
     if memray:
         tracker = memray.Tracker(f"{stem}.bin", native_traces=True, follow_fork=True)
-        tracker.__enter__()
+        # memray hides as many outer frames of the thread that starts it as that had then, and we are deep
+        # in imports. So another thread starts it.
+        starter = threading.Thread(target=tracker.__enter__)
+        starter.start()
+        starter.join()
         # Before the interpreter frees what is left, so that what is left can be seen.
         atexit.register(tracker.__exit__, None, None, None)
 
