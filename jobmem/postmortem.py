@@ -6,8 +6,9 @@ import sys
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from jobmem.error_log import refusal_in
 from jobmem_exporter.recording import store
-from jobmem_exporter.recording.format import encode, verdict_line
+from jobmem_exporter.recording.format import Record, encode, refusal_line, verdict_line
 from jobmem_exporter.recording.store import write_private
 from jobmem_exporter.recording.summary import summarise
 from jobmem_slurm.common.messages import write_errors
@@ -43,20 +44,28 @@ def _report(stem: str, launch: str) -> None:
         if os.path.basename(path).startswith(f"{job}.")
     ]
     paths = [path for path in of_job if (seen := summarise(path)) and seen.header.launch == launch]
+    own = summarise(stem + store.SUFFIX)
+    if own and own.ending == "failed" and (refusal := refusal_in(sys.stderr.fileno())):
+        with suppress(OSError):
+            _append(stem, refusal_line(own.seconds, refusal))
     run = read_recordings(paths, ask_sacct=False)  # To Slurm the job is still running.
     diagnosis = diagnose(with_earlier_runs(run))
     task = diagnosis.tasks[0].task
-    flagged = diagnosis.verdict == "leak" or task.ending in ("oom-kill", "bus-error")
+    flagged = not diagnosis.passes or task.ending == "bus-error"
     page = None
     with suppress(OSError):  # A full disk still leaves the text.
-        # For `jobmem list`. The recorder has gone, so the file still has one writer at a time.
-        with open(stem + store.SUFFIX, "ab") as recording:
-            recording.write(encode(verdict_line(task.seconds, diagnosis.verdict)))
+        _append(stem, verdict_line(task.seconds, diagnosis.verdict, diagnosis.severity))  # for `jobmem list`
         if flagged or task.array_index is None:
             page = _write_page(diagnosis, stem)
     home = os.path.expanduser("~") + "/"
     shown = "~/" + page.removeprefix(home) if page and page.startswith(home) else page
     write_errors(f"{as_text(diagnosis, sys.stderr, shown)}\n".encode(sys.stderr.encoding, "backslashreplace"))
+
+
+def _append(stem: str, record: Record) -> None:
+    """The recorder has gone, so the file still has one writer at a time."""
+    with open(stem + store.SUFFIX, "ab") as recording:
+        recording.write(encode(record))
 
 
 def _write_page(diagnosis: "Diagnosis", stem: str) -> str:

@@ -20,7 +20,7 @@ from jobmem_analysis.model.diagnosis import GRAVEST_FIRST, NodeDiagnosis, TaskDi
 from jobmem_analysis.model.growth import WORST_FIRST
 from jobmem_analysis.model.run import Run, Task, Track
 from jobmem_analysis.verdict.clues import clues_of
-from jobmem_analysis.verdict.held import judge_held, was_killed
+from jobmem_analysis.verdict.held import judge_held, ran_out
 from jobmem_analysis.verdict.judge import judge
 from jobmem_analysis.verdict.severity import severity
 from jobmem_analysis.verdict.thresholds import GPU_BYTES
@@ -69,11 +69,14 @@ def _diagnose_node(task: Task, track: Track) -> NodeDiagnosis:
     seconds, held_bytes, gpu_bytes = (values(job, name) for name in ("time_s", "held_bytes", "gpu_bytes"))
     held, clues = judge_held(task, track, clues_of(task, track))
     limit_bytes = clues.limit
-    gpu = judge(seconds, gpu_bytes, GPU_BYTES, clues.of_other("gpu")) if peak(gpu_bytes) else None
+    gpu_clues = replace(clues.of_other("gpu"), killed=bool(task.refusal and task.refusal.on_gpu))
+    gpu = judge(seconds, gpu_bytes, GPU_BYTES, gpu_clues) if peak(gpu_bytes) else None
     findings = find(task, track, held, gpu, clues)
     peak_bytes = peak(np.fmax(held_bytes, values(job, "held_max_bytes")))
-    deciding = gpu if gpu and peak_bytes is None else held
-    deciding = next((f.growth for f in findings if f.verdict == "leak" != deciding.verdict), deciding)
+    deciding = gpu if gpu and (peak_bytes is None or gpu_clues.killed) else held
+    deciding = next(
+        (f.growth for f in findings if f.verdict == "leak" and deciding.verdict != "leak"), deciding
+    )
     verdict, rule = deciding.verdict, deciding.rule
     reason = deciding.reason if verdict == "inconclusive" else None
     notes = [*track.notes, *([_SUMMED_RSS] if track.totals == "summed-rss" else [])]
@@ -94,7 +97,7 @@ def _diagnose_node(task: Task, track: Track) -> NodeDiagnosis:
         peak_bytes,
         peak(values(job, "cache_bytes")),
         limit_bytes,
-        forecast(growth, limit_bytes, task, clues.killed),
+        forecast(growth, limit_bytes, task, clues.killed and not clues.refusal),
         gpu,
         reason,
         tuple(notes),
@@ -105,7 +108,7 @@ def _diagnose_node(task: Task, track: Track) -> NodeDiagnosis:
         retained=retention(track),
         largest=largest(track),
         unread=unread_of(track),
-        out_of_memory=was_killed(task, track),
+        out_of_memory=ran_out(task, track, clues),
         phases=phases_of(track, held.end_seconds),
     )
     node = replace(node, stacks=stacks_of(task, track, findings, node.out_of_memory))

@@ -9,7 +9,7 @@ from urllib.parse import unquote
 
 import click
 
-from jobmem_analysis.model.growth import WORST_FIRST
+from jobmem_analysis.model.growth import GRAVEST_FIRST, WORST_FIRST
 from jobmem_exporter.base.endings import TELLING_FIRST
 from jobmem_exporter.base.text import aligned, counted, printable
 from jobmem_exporter.base.units import duration, size
@@ -23,7 +23,7 @@ _NEWEST = 20
 @click.option("--all", "everything", is_flag=True, help=f"List every run, not only the newest {_NEWEST}.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table.")
 def command(everything: bool, as_json: bool) -> None:
-    """List recorded runs, newest first.
+    """List the newest recorded runs, the gravest of them first. JSON is newest first.
 
     The verdict is the one given when the job ended. Where there is none, `jobmem report` makes one.
     """
@@ -36,7 +36,8 @@ def command(everything: bool, as_json: bool) -> None:
             printable(f"There are no runs in {store.runs_folder()} yet. Record one:  jobmem run -- COMMAND")
         )
     else:
-        heading = ["RUN", "JOB", "NAME", "STARTED", "TIME", "ENDING", "PEAK", "VERDICT"]
+        runs.sort(key=lambda run: GRAVEST_FIRST.index(run["severity"]))
+        heading = ["RUN", "JOB", "NAME", "STARTED", "TIME", "ENDING", "PEAK", "VERDICT", "SEVERITY"]
         click.echo("\n".join(aligned([heading, *map(_cells, runs)])))
         if len(runs) == _NEWEST < len(folders) and not everything:
             click.echo(f"and {len(folders) - _NEWEST:,} older; --all lists them")
@@ -55,6 +56,8 @@ def _summary(summaries: list[RecordingSummary]) -> dict[str, Any]:
     newest = max(summaries, key=lambda each: each.header.started_at)
     telling = min(summaries, key=lambda each: (TELLING_FIRST.index(each.ending), -each.header.started_at))
     verdicts = {each.verdict for each in summaries}
+    # A kill for memory is critical whether or not there was room left to analyse it.
+    severities = {"critical" if each.ending == "oom-kill" else each.severity for each in summaries}
     tasks = {each.header.launch for each in summaries}
     # A task that was never judged might be the worst.
     all_judged = tasks == {each.header.launch for each in summaries if each.verdict}
@@ -66,6 +69,7 @@ def _summary(summaries: list[RecordingSummary]) -> dict[str, Any]:
         "seconds": max(each.seconds for each in summaries),
         "ending": telling.ending,
         "peak_held_bytes": max(filter(None, (each.peak_bytes for each in summaries)), default=None),
+        "severity": min(severities & set(GRAVEST_FIRST), key=GRAVEST_FIRST.index, default=None),
         "verdict": next(
             (each for each in WORST_FIRST if each in verdicts and (all_judged or each == "leak")), None
         ),
@@ -82,4 +86,5 @@ def _cells(run: dict[str, Any]) -> list[str]:
         run["ending"],
         size(run["peak_held_bytes"]) if run["peak_held_bytes"] else "-",
         run["verdict"] or "-",
+        run["severity"] or "-",
     ]

@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from jobmem_analysis.model.growth import GRAVEST_FIRST as GRAVEST_FIRST
 from jobmem_analysis.model.growth import Growth, Jump, Verdict
+from jobmem_analysis.model.growth import Severity as Severity
 from jobmem_analysis.model.inspection.contents import Contents, HeapTrend
 from jobmem_analysis.model.inspection.holders import HolderHistory, Progress, Site
 from jobmem_analysis.model.inspection.stacks import Stack, Unread
@@ -11,8 +13,6 @@ from jobmem_analysis.model.phases import Phase
 from jobmem_analysis.model.request import Crowd, Request
 from jobmem_analysis.model.run import Ending, Run, Task, Track
 
-Severity = Literal["critical", "warning", "minor"]
-GRAVEST_FIRST: tuple[Severity | None, ...] = ("critical", "warning", "minor", None)
 Resource = Literal["anon", "shmem", "kernel", "gpu", "files", "threads", "processes", "memory"]
 COUNTED: frozenset[Resource] = frozenset({"files", "threads", "processes"})
 HOST_MEMORY: frozenset[Resource] = frozenset({"anon", "shmem", "kernel", "memory"})
@@ -253,8 +253,8 @@ class Diagnosis:
 
     @property
     def passes(self) -> bool:
-        """Whether no task leaks or died for memory."""
-        return not any(node.verdict == "leak" or node.out_of_memory for node in self.nodes)
+        """Whether no task leaks, died for memory or is about to."""
+        return not any(node.verdict == "leak" or node.severity == "critical" for node in self.nodes)
 
     @property
     def latest(self) -> TaskDiagnosis | None:

@@ -5,7 +5,9 @@ from typing import Literal
 
 Verdict = Literal["leak", "inconclusive", "levelled-off", "stable"]
 Shape = Literal["steady", "stepwise", "accelerating"]
+Severity = Literal["critical", "warning", "minor"]
 
+GRAVEST_FIRST: tuple[Severity | None, ...] = ("critical", "warning", "minor", None)
 WORST_FIRST: tuple[Verdict, ...] = ("leak", "inconclusive", "levelled-off", "stable")
 
 

@@ -10,6 +10,7 @@ import pandas as pd
 from jobmem_analysis.model.inspection import Inspection
 from jobmem_analysis.model.request import EarlierRun
 from jobmem_exporter.base.endings import Ending as Ending
+from jobmem_exporter.base.endings import Refusal
 from jobmem_exporter.base.sample import JobSample, ProcessUsage, ShmSample
 
 TotalsSource = Literal["cgroup", "processes", "summed-rss", "unknown"]
@@ -115,6 +116,7 @@ class Task:
     """Only a stretch of it was watched, and its times count from the start of that."""
     elapsed_seconds: float | None = None
     """Where its end is known apart from its samples, which may stop a scrape short of it."""
+    refusal: Refusal | None = None
 
     @property
     def label(self) -> str | None:

@@ -41,6 +41,7 @@ def _task(judged: TaskDiagnosis) -> dict[str, Any]:
         "ending": task.ending,
         "exit_code": task.exit_code,
         "signal": task.signal,
+        "refusal": task.refusal._asdict() if task.refusal else None,
         "seconds": task.seconds,
         "time_limit_seconds": task.time_limit_seconds,
         "nodes": list(map(_node, judged.nodes)),

@@ -14,6 +14,7 @@ from jobmem_analysis.model.inspection.stacks import StackSample
 from jobmem_analysis.model.run import Mark, Task, Track
 from jobmem_analysis.verdict import thresholds as limits
 from jobmem_analysis.verdict.jvm_heap import heap_trends
+from jobmem_exporter.base.endings import Refusal
 
 _NUMBER = re.compile(r"\d+")
 
@@ -24,6 +25,8 @@ class Clues:
     completed: bool = False
     killed: bool = False
     """It died for want of this quantity, where the series ends."""
+    refusal: Refusal | None = None
+    """It died of a request that failed, and not at its limit."""
     limit: int | None = None
     imported_seconds: float = -math.inf
     """When its imports were done."""
@@ -41,7 +44,7 @@ class Clues:
 
     def of_other(self, *kinds: str) -> "Clues":
         """For another quantity of the same job."""
-        return replace(self, killed=False, limit=None, heap=None, kinds=kinds)
+        return replace(self, killed=False, refusal=None, limit=None, heap=None, kinds=kinds)
 
 
 def clues_of(task: Task, track: Track) -> Clues:
@@ -63,6 +66,7 @@ def clues_of(task: Task, track: Track) -> Clues:
     return Clues(
         running=task.ending == "running",
         completed=task.ending == "completed",
+        refusal=task.refusal if task.refusal and not task.refusal.on_gpu else None,
         limit=last(values(track.job, "limit_bytes")),
         imported_seconds=imported if stacks or imported <= edge else -math.inf,
         loaded_seconds=loaded if loaded <= edge else -math.inf,

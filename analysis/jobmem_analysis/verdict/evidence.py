@@ -150,7 +150,7 @@ class Evidence:
     def jump(self) -> Jump | None:
         """The last rise of a killed job, if it was sudden. It may have come after the last sample."""
         t, y, end = self.window.seconds, self.window.values, self.window.seconds[-1]
-        if not self.clues.killed or len(t) < limits.RISE_POINTS:
+        if not self.clues.killed or self.clues.refusal or len(t) < limits.RISE_POINTS:
             return None
         interval = median(np.diff(t[-limits.RISE_POINTS :]))
         reach = max(
@@ -161,7 +161,7 @@ class Evidence:
         if self.clues.limit and top < limits.NEAR_LIMIT * self.clues.limit:
             top = self.clues.limit
         earlier = float(np.interp(t[before] - reach, t, y))
-        if top - level < max(limits.LEAST_SHARES[1] * top, limits.STEP_PACE * (level - earlier)):
+        if top - level < max(limits.LEAST_SHARES[1] * top, (level - earlier) / limits.NOTABLE_SHARE):
             return None
         near = limits.NOTABLE_SHARE * (top - level)
         start = int(np.flatnonzero(y <= level + near)[-1])

@@ -97,7 +97,9 @@ def stretches(flags: Flags) -> list[slice]:
 
 def _teeth(level: Floats, least: float) -> Teeth | None:
     """The peaks that a morphological opening removes, if they recur."""
-    above = level - ndimage.grey_opening(level, size=int(limits.EDGE_SHARE * len(level)) | 1, mode="nearest")
+    above = level - ndimage.grey_opening(
+        level, size=(int(limits.EDGE_SHARE * len(level)) | 1,), mode="nearest"
+    )
     if above.max() < least:
         return None
     found = stretches(above > limits.RESTING * ndimage.maximum_filter1d(above, len(level) // 8 | 1))
@@ -116,12 +118,12 @@ def _lowest_points(seconds: Floats, lows: Floats, teeth: Teeth) -> Indices:
     settled = len(lows) // 10
     heights = lows - slope(seconds[settled:], lows[settled:]).rate * seconds
     size = int(min(limits.ALIKE * (teeth.width + 2), limits.EDGE_SHARE * len(lows))) | 1
-    opened = ndimage.grey_opening(heights, size=size, mode="constant", cval=-np.inf)
+    opened = ndimage.grey_opening(heights, size=(size,), mode="constant", cval=-np.inf)
     touching = np.flatnonzero(heights <= opened)
     line = np.interp(seconds, seconds[touching], lows[touching])
     near: Indices = np.flatnonzero(lows - line <= limits.RATE_MARGIN * teeth.height)
     if len(near) > limits.EDGE_SHARE * len(lows):  # Between spikes it is in view, however it bends.
-        plain = ndimage.grey_opening(lows, size=size, mode="constant", cval=-np.inf)
+        plain = ndimage.grey_opening(lows, size=(size,), mode="constant", cval=-np.inf)
         near = np.union1d(near, np.flatnonzero(lows <= plain))
     else:
         near = touching

@@ -209,7 +209,7 @@ def episodes_in(floor: Floor, scale: limits.Scale, started_seconds: float) -> li
     gains = np.diff(fit)
     rising = gains > limits.RESTING**2 * np.ptp(fit[len(fit) // 20 :]) / len(fit)
     # A rise goes on through a brief rest, but not through a fall.
-    bridged = ndimage.binary_closing(rising, np.ones(max(1, round(limits.STEP_SHARE * len(fit)))))
+    bridged = ndimage.binary_closing(rising, np.ones(max(1, round(limits.STEP_SHARE * len(fit))), bool))
     rises = stretches(rising | (bridged & (gains > -limits.RATE_MARGIN * np.ptp(fit))))
     found = [_episode(floor, *_gradual_part(gains, rise), scale, started_seconds) for rise in rises]
     steps = [rise for rise in rises if grid[rise.start] > started_seconds and gains[rise].sum() > scale.least]

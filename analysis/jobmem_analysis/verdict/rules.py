@@ -46,6 +46,13 @@ def _too_little(seen: Evidence) -> Ruling | None:
     )
 
 
+def _refused(seen: Evidence) -> Ruling | None:
+    asked = seen.clues.refusal.size_bytes if seen.clues.refusal else None
+    if asked and asked > seen.window.values[-1:].max(initial=0) / 2:
+        return Ruling("One request was too large, whatever it held already.")
+    return None
+
+
 def _one_call(seen: Evidence) -> Ruling | None:
     rise, jump, wall = seen.rise, seen.jump, seen.window.wall
     if jump and jump.seconds >= limits.RISE_SECONDS:
@@ -157,7 +164,7 @@ def _killed(seen: Evidence) -> Ruling | None:
         return None
     if seen.rise:
         return Ruling("It rose into the limit, but too briefly or unevenly to call a leak.", seen.rise)
-    return Ruling("No lasting growth came before the kill.")
+    return Ruling("No lasting growth came before it ran out.")
 
 
 def _teeth_only(seen: Evidence) -> Ruling | None:
@@ -222,6 +229,7 @@ def _unexplained(seen: Evidence) -> Ruling:
 
 
 RULES = (
+    Rule("refused", "inconclusive", _refused, "spike"),
     Rule("too-little", "inconclusive", _too_little),
     Rule("one-call", "inconclusive", _one_call, "one-call"),
     Rule("jump", "inconclusive", _jump, "spike"),

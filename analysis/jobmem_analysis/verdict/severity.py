@@ -21,7 +21,7 @@ _WASTEFUL = frozenset(
 
 def severity(task: Task, node: NodeDiagnosis) -> Severity | None:
     """`None` if there is nothing to act on."""
-    if node.out_of_memory or (task.ending == "running" and _will_run_out(task, node)):
+    if node.out_of_memory or task.refusal or (task.ending == "running" and _will_run_out(task, node)):
         return "critical"
     lasting = [finding for finding in node.findings if finding.verdict == "leak" or finding.growth.mechanism]
     if any(_puts_at_risk(task, node, finding) for finding in lasting):

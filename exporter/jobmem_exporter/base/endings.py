@@ -30,6 +30,17 @@ STOP_REQUESTS = frozenset({signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.
 _DEADLINE_SLACK_SECONDS = 5.0
 
 
+class Refusal(NamedTuple):
+    """A request for memory that failed, and ended the job."""
+
+    error: str
+    size_bytes: int | None
+
+    @property
+    def on_gpu(self) -> bool:
+        return self.error.startswith("CUDA")
+
+
 class Exit(NamedTuple):
     """What the supervisor saw. Exactly one of `exit_code` and `signal` is known."""
 

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple, get_args
 
-from jobmem_exporter.base.endings import Ending
+from jobmem_exporter.base.endings import Ending, Refusal
 from jobmem_exporter.base.sample import JobSample, ProcessUsage, ShmSample
 from jobmem_exporter.recording.header import Header
 
@@ -66,9 +66,14 @@ def if_cut_off_line(seconds: float, ending: Ending) -> Record:
     return _timed(seconds, if_cut_off=ending)
 
 
-def verdict_line(seconds: float, verdict: str) -> Record:
+def verdict_line(seconds: float, verdict: str, severity: str | None = None) -> Record:
     """As given when the job ended, for `jobmem list`."""
-    return _timed(seconds, verdict=verdict)
+    return _timed(seconds, verdict=verdict, severity=severity)
+
+
+def refusal_line(seconds: float, refusal: Refusal) -> Record:
+    """The job's error output showed that it died of a request for memory."""
+    return _timed(seconds, refused=refusal.error, size_bytes=refusal.size_bytes)
 
 
 def inspection_line(seconds: float, pid: int, key: str, record: Record) -> Record:

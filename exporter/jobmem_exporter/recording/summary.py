@@ -30,6 +30,7 @@ class RecordingSummary(NamedTuple):
     """As given when the job ended."""
     surely_over: bool
     """Not so for a silent one from another machine, whose job may only be suspended."""
+    severity: str | None = None
 
 
 def is_recording(path: str) -> bool:
@@ -66,9 +67,8 @@ def summarise(path: str) -> RecordingSummary | None:
         if end:
             # `attach` left it running, which says nothing of now.
             end = end._replace(ending="unknown") if end.ending == "running" else end
-            return RecordingSummary(
-                header, end.seconds, end.ending, end.peak_bytes, verdict, surely_over=True
-            )
+            severity = next((str(record["severity"]) for record in last if record.get("severity")), None)
+            return RecordingSummary(header, end.seconds, end.ending, end.peak_bytes, verdict, True, severity)
         seconds = max(map(seconds_of, last), default=0.0)
         running = is_being_written(path, opening.get("writer"), seconds)
         here = _is_from_here(opening.get("writer"))

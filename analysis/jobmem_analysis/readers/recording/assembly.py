@@ -55,6 +55,7 @@ def _task(recordings: list[Recording]) -> Task:
         name=header.name,
         ending=_ending(telling),
         exit_code=telling.end.exit_code if telling.end else None,
+        refusal=next(filter(None, (each.refusal for each in recordings)), None),
         signal=telling.end.signal if telling.end else None,
         started_at=header.started_at,
         time_limit_seconds=deadline_at - header.started_at if deadline_at else None,

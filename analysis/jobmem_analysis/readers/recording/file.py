@@ -14,7 +14,7 @@ from jobmem_analysis.model.inspection import Inspection
 from jobmem_analysis.model.run import Mark, Track
 from jobmem_analysis.readers.recording.inspection import read_inspection
 from jobmem_analysis.readers.recording.inspection.probes import read_probes
-from jobmem_exporter.base.endings import Ending
+from jobmem_exporter.base.endings import Ending, Refusal
 from jobmem_exporter.base.errors import InputError
 from jobmem_exporter.base.sample import Totals
 from jobmem_exporter.base.text import counted
@@ -50,6 +50,7 @@ class Recording:
     running: bool
     other_nodes: int
     """How many more nodes of the job should have a recording."""
+    refusal: Refusal | None = None
 
 
 @dataclass
@@ -61,6 +62,7 @@ class _Tables:
     totals: Totals = "processes"
     end: End | None = None
     if_cut_off: Ending | None = None
+    refusal: Refusal | None = None
     follows_steps: bool = False
     other_nodes: int = 0
     job: list[list[Any]] = field(default_factory=list)
@@ -94,6 +96,9 @@ class _Tables:
             self.other_nodes = int(_number(record["other_nodes"]))
         elif "end" in record:
             self.end = end_of(record)
+        elif "refused" in record:
+            asked = record["size_bytes"]
+            self.refusal = Refusal(str(record["refused"]), None if asked is None else int(_number(asked)))
         elif "if_cut_off" in record:
             self.if_cut_off = if_cut_off_of(record)
 
@@ -149,7 +154,7 @@ def read_recording(path: str) -> Recording:
     running = not tables.end and is_being_written(path, tables.writer, seconds)
     if not tables.end and not running and tables.if_cut_off and tables.if_cut_off != "unknown":
         tables.end = End(seconds, tables.if_cut_off, None, None, None)
-    return Recording(header, track, tables.end, running, tables.other_nodes)
+    return Recording(header, track, tables.end, running, tables.other_nodes, tables.refusal)
 
 
 def _records(path: str, tables: _Tables) -> Iterator[Record]:

@@ -111,7 +111,7 @@ def _listed(noun: str, numbers: list[int]) -> str:
 def why_lines(node: NodeDiagnosis) -> list[str]:
     """The rule's reason, where the other lines would not make it plain."""
     if node.reason:
-        return [] if node.rule == "jump" else [node.reason]
+        return [] if node.rule in ("jump", "refused") else [node.reason]
     by_evidence = node.rule in ("holder-rises", "each-epoch", "heap-rises")
     return [node.held.reason] if by_evidence and node.held.rule == node.rule and node.held.reason else []
 
@@ -128,7 +128,7 @@ def jump_lines(node: NodeDiagnosis) -> list[str]:
 
 def sensitivity_lines(node: NodeDiagnosis) -> list[str]:
     rate = node.least_visible_rate_per_second
-    return [f"none seen; a leak of {size_rate(rate)} or more would have shown"] if rate else []
+    return [f"none that lasts; a leak of {size_rate(rate)} or more would have shown"] if rate else []
 
 
 def gpu_lines(node: NodeDiagnosis) -> list[str]:

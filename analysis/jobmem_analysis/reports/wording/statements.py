@@ -133,6 +133,11 @@ def _loading(task: Task, node: NodeDiagnosis) -> list[str]:
 
 
 def _ending(task: Task, node: NodeDiagnosis) -> list[str]:
+    if task.refusal:
+        error, asked = task.refusal
+        request = f"asked for {size(asked)} at once" if asked else "asked for more than there is"
+        where = " on the GPU, whatever --mem is" if task.refusal.on_gpu else ""
+        return [f"it {request}{where}, and died of the refusal ({error})"]
     if task.ending == "bus-error":
         used, total = (peak(values(node.track.job, name)) for name in ("shm_used_bytes", "shm_size_bytes"))
         state = (
@@ -143,6 +148,10 @@ def _ending(task: Task, node: NodeDiagnosis) -> list[str]:
         return [f"{state}Writing to a mapped file on a full tmpfs gives SIGBUS, whatever --mem is."]
     if task.ending == "failed" and (task.signal == signal.SIGKILL or task.exit_code == 128 + signal.SIGKILL):
         return ["it got SIGKILL, but no kernel counter shows a kill for memory"]
+    if task.ending == "failed" and not node.severity and not task.signal:
+        return [
+            "see its own error: a request that is refused, as with MemoryError, leaves no mark on a curve"
+        ]
     if task.ending == "unknown" and node.track.tree_only and not task.attached:
         return ["unknown: the recording just stops, as it does when jobmem is killed along with the job"]
     return []
