@@ -24,6 +24,7 @@ _EDEN, _OLD = "generation.0.space.0.used", "generation.1.space.0.used"
 _DIVIDED = re.compile(rb"\0(?:Copy|ParScav|ParNew):[A-Z]")
 # Lines spread out as the job ages: about 500 in a week.
 _GAP_SHARE = 0.02
+_FULL_SHARE = 0.98
 _LEAST_POLL_SECONDS, _MOST_POLL_SECONDS = 0.5, 10.0
 
 
@@ -58,10 +59,13 @@ class JvmLooker:
         limits = [counters.get(f"generation.{number}.maxCapacity", 0) for number in (0, 1)]
         # New objects go to eden, so the other spaces stay as the last collection left them.
         kept = sum(value for name, value in counters.items() if _USED.fullmatch(name) and name != _EDEN)
-        shrank = counters[_OLD] < before.get(_OLD, 0)
+        shrank, divided = counters[_OLD] < before.get(_OLD, 0), _DIVIDED.search(data)
+        # What a full old generation cannot take stays in eden.
+        if divided and counters[_OLD] >= _FULL_SHARE * limits[1]:
+            kept += counters.get(_EDEN, 0)
         return {
             "kept": kept,
-            "most": sum(limits) if _DIVIDED.search(data) else max(limits),
+            "most": sum(limits) if divided else max(limits),
             "old": shrank or _collections(counters, 1) > _collections(before, 1),
         }
 

@@ -11,4 +11,8 @@ def lookers_for(target: Target) -> dict[str, Looker]:
         from jobmem_slurm.inspector.heap.looker import HeapLooker
 
         lookers["heap"] = HeapLooker(target.python)
+    if target.readable:
+        from jobmem_slurm.inspector.native.looker import ContentsLooker
+
+        lookers["contents"] = ContentsLooker(target)
     return lookers

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from jobmem_exporter.base.units import KIB
 from jobmem_exporter.sources.pagemap import PAGE_BYTES
+from jobmem_slurm.inspector.blocks.glibc import block_bytes
+from jobmem_slurm.inspector.blocks.rtti import class_of
 from jobmem_slurm.inspector.heap.kinds import Kind
 from jobmem_slurm.inspector.heap.objects import Heap, positions
-from jobmem_slurm.inspector.native.glibc import block_bytes
-from jobmem_slurm.inspector.native.rtti import class_of
 
 Amounts = dict[str, float]
 """By the measures of `HolderHistory.series`, and `meta` for tensors on that device, which take no memory."""

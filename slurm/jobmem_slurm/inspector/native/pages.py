@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from itertools import accumulate
 
 from jobmem_exporter.sources.pagemap import PAGE_BYTES
+from jobmem_slurm.inspector.blocks.finder import is_anonymous
 from jobmem_slurm.inspector.memory import Memory
-from jobmem_slurm.inspector.native.blocks import is_anonymous
 
 _WINDOW_PAGES = 128
 _WINDOW_BYTES = _WINDOW_PAGES * PAGE_BYTES

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 
 from jobmem_exporter.base.units import KIB
 from jobmem_exporter.sources.pagemap import PAGE_BYTES
+from jobmem_slurm.inspector.blocks.finder import Block, is_anonymous
 from jobmem_slurm.inspector.memory import Memory
-from jobmem_slurm.inspector.native.blocks import Block, is_anonymous
 
 BlockFinder = Callable[[int], Block | None]
 

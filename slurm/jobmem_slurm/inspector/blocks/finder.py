@@ -4,9 +4,9 @@ from bisect import bisect_right, insort
 from typing import Literal, NamedTuple
 
 from jobmem_exporter.sources.pagemap import PAGE_BYTES
+from jobmem_slurm.inspector.blocks import glibc, pymalloc
+from jobmem_slurm.inspector.blocks.glibc import HEADER_BYTES, Chunk, Heap
 from jobmem_slurm.inspector.memory import Mapping, Memory
-from jobmem_slurm.inspector.native import glibc, pymalloc
-from jobmem_slurm.inspector.native.glibc import HEADER_BYTES, Chunk, Heap
 
 # A walk this long has met many small chunks, among which a chain can be picked up nearer to the address.
 _WALK_CHUNKS = 100

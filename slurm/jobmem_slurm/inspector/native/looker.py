@@ -1,0 +1,146 @@
+"""Decides when to take a census of a process's new memory, and when to search for what keeps it."""
+
+import random
+from collections.abc import Generator, Iterator
+from typing import NamedTuple
+
+from jobmem_exporter.base.units import MIB
+from jobmem_exporter.recording.format import Record
+from jobmem_slurm.inspector.looking import Look, Target
+from jobmem_slurm.inspector.native.census import make_up, other_allocators, parts_of
+from jobmem_slurm.inspector.native.pages import Pages
+from jobmem_slurm.inspector.native.things import Thing, Things
+from jobmem_slurm.inspector.native.trails import Search
+
+# With these, a share is right to within about 7 points.
+_NEW_ADDRESSES, _OLD_ADDRESSES = 200, 100
+_TRAILS = 8
+_STEPS_TO_A_LINE = 250
+_LEAST_GAIN_BYTES = 2 * MIB
+# In a smaller process, what is free is of no account.
+_LEAST_RESIDENT_BYTES = 48 * MIB
+# New pages count once they have stayed this long.
+_LEAST_SECONDS = 1.5
+# A census, a search, and a census of a level process each wait until its age has grown by these factors.
+_CENSUS_AGE, _SEARCH_AGE, _LEVEL_AGE = 1.25, 1.8, 2.0
+_LONGEST_WAIT_SECONDS = 1800
+
+
+class _Reading(NamedTuple):
+    time_s: float
+    held_bytes: int
+    pages: Pages
+
+
+class ContentsLooker:
+    def __init__(self, target: Target) -> None:
+        self._target = target
+        self._things: Things | None = None
+        self._chance = random.Random(target.pid)
+        self._born_s = 0.0
+        self._base: _Reading | None = None
+        self._last: _Reading | None = None
+        self._census: Iterator[Record | None] | None = None
+        self._search: Iterator[Record | None] | None = None
+        self._next_search_s = self._next_level_s = 0.0
+        self._was_growing = False
+
+    def look(self, look: Look) -> Iterator[Record]:
+        if not self._census and self._is_due(look):
+            self._census = self._take_census(look)
+        if not self._census and not self._search:
+            return
+        if self._things:
+            self._things.refresh()
+        if self._census and (yield from _work_on(self._census, look)):
+            self._census = None
+        if self._search and (yield from _work_on(self._search, look)):
+            self._search = None
+        look.unfinished = bool(self._census or self._search)
+
+    def _is_due(self, look: Look) -> bool:
+        if self._last is None:
+            self._born_s = look.time_s
+            return True
+        if look.time_s < max(self._last.time_s + _LEAST_SECONDS, self._after(self._last.time_s, _CENSUS_AGE)):
+            return False
+        moved = abs(look.held_bytes - self._last.held_bytes) >= _LEAST_GAIN_BYTES / 2
+        is_large = look.held_bytes >= _LEAST_RESIDENT_BYTES
+        return moved or self._was_growing or (is_large and look.time_s >= self._next_level_s)
+
+    def _after(self, time_s: float, age: float) -> float:
+        return time_s + min((age - 1) * (time_s - self._born_s), _LONGEST_WAIT_SECONDS)
+
+    def _take_census(self, look: Look) -> Iterator[Record | None]:
+        now = _Reading(look.time_s, look.held_bytes, Pages.resident(self._target.memory))
+        base, last, self._last = self._base, self._last, now
+        if not base or not last:
+            self._base = now
+            return
+        gained = (last.pages - base.pages) & now.pages
+        has_gained = gained.size_bytes >= _LEAST_GAIN_BYTES
+        had_grown, self._was_growing = self._was_growing, (now.pages - last.pages).size_bytes >= MIB
+        if not has_gained:
+            gained = Pages({}, 1)
+            is_due = had_grown or now.time_s >= self._next_level_s
+            if self._was_growing or not is_due or now.pages.size_bytes < _LEAST_RESIDENT_BYTES:
+                return
+        self._next_level_s = self._after(now.time_s, _LEVEL_AGE)
+        things = self._things = self._things or Things(self._target)
+        new = yield from self._look_up(things, gained, _NEW_ADDRESSES)
+        whole = parts_of((yield from self._look_up(things, now.pages, _OLD_ADDRESSES)), now.pages.size_bytes)
+        parts = parts_of(new, gained.size_bytes)
+        until_s = last.time_s if has_gained else now.time_s
+        yield {
+            "since": base.time_s,
+            "until": until_s,
+            "gained": gained.size_bytes,
+            "free": parts.pop("python_free") + parts.pop("malloc_free"),
+            **parts,
+            **make_up(things, new, gained.size_bytes),
+            "resident": now.pages.size_bytes,
+            "malloc_free": whole["malloc_free"],
+            "python_free": whole["python_free"],
+            "outside_malloc": whole["outside"],
+            "allocators": other_allocators(things),
+            "in_python": bool(things.python),
+            "collector_off": bool(things.python and things.python.collector_is_off),
+        }
+        if has_gained:
+            self._base = last
+        in_use = [each for each in new if each and each.block.allocator != "other" and not each.block.free]
+        if not self._was_growing:
+            self._search = self._search if has_gained else None
+        elif 3 * len(in_use) >= len(new) > 0 and now.time_s >= self._next_search_s and not self._search:
+            self._next_search_s = self._after(now.time_s, _SEARCH_AGE)
+            self._search = _follow(things, self._chance.sample(in_use, min(_TRAILS, len(in_use))), until_s)
+
+    def _look_up(self, things: Things, pages: Pages, count: int) -> Generator[None, None, list[Thing | None]]:
+        found = []
+        for address in pages.sample(count, self._chance):
+            found.append(things.at(address))
+            yield None
+        return found
+
+
+def _follow(things: Things, blocks: list[Thing], until_s: float) -> Iterator[Record | None]:
+    """The job may be killed at any time, so how far the search has got is written before it ends."""
+    search = Search(things, blocks)
+    written = [["unknown", 1.0]]
+    for step, _ in enumerate(search.run(), 1):
+        results = [] if step % _STEPS_TO_A_LINE else search.results()
+        if results and (ends := [row[:2] for row in results]) != written:
+            written = ends
+            yield {"until": until_s, "trails": results}
+        yield None
+    yield {"until": until_s, "trails": search.results()}
+
+
+def _work_on(steps: Iterator[Record | None], look: Look) -> Generator[Record, None, bool]:
+    """Returns whether it came to the end."""
+    for record in steps:
+        if record:
+            yield record
+        if look.expired:
+            return False
+    return True

@@ -1,0 +1,106 @@
+"""A job that gains memory in the way that its argument names, a step for each line that it reads."""
+
+import ctypes
+import gc
+import mmap
+import sys
+import threading
+
+libc = ctypes.CDLL(None)
+libc.malloc.restype = ctypes.c_void_p
+libc.free.argtypes = [ctypes.c_void_p]
+SECRET = "hunter2"
+kept = []
+
+
+def lose(value):
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(value))
+
+
+def filled(size):
+    return ctypes.memset(libc.malloc(size), 1, size)
+
+
+def small_objects():
+    for sensor in range(3000):
+        lose(iter([sensor + number / 7 for number in range(40)]))
+
+
+def large_objects():
+    for part in range(1000):
+        lose([("body", f"{SECRET} {part:04} " * 300)])
+
+
+def buffers():
+    for _ in range(4):
+        lose(bytearray(b"x") * 1_000_000)
+
+
+class Table:
+    def __init__(self):
+        self.values = bytearray(b"x") * 1_000_000
+        self.accessor = [self]
+
+
+def cycles():
+    gc.set_threshold(1_000_000)
+    for _ in range(4):
+        Table()
+
+
+def cycles_with_the_collector_off():
+    cycles()
+    gc.disable()
+
+
+def cycles_that_are_kept():
+    kept.extend(Table() for _ in range(4))
+
+
+def cycles_through_arrays():
+    import numpy as np
+
+    for _ in range(4):
+        table = Table()
+        table.accessor = np.array([table], dtype=object)
+
+
+def missing_free():
+    for _ in range(70):
+        filled(60_000)
+
+
+def missing_free_in_a_thread():
+    thread = threading.Thread(target=missing_free)
+    thread.start()
+    thread.join()
+
+
+def data_like_headers():
+    for _ in range(40):
+        (ctypes.c_int64 * 12_500).from_address(libc.malloc(100_000))[:] = [49] * 12_500
+        for _ in range(300):
+            filled(24)
+
+
+def fragments():
+    """At the fourth step the large blocks are freed, and the small ones between them stay."""
+    kept.append([(filled(20_000), filled(2000))[0] for _ in range(200)])
+    for pointer in [each for step in kept for each in step] if len(kept) == 4 else ():
+        libc.free(pointer)
+
+
+def own_mappings():
+    kept.append(mmap.mmap(-1, 4 << 20, flags=mmap.MAP_PRIVATE))
+    kept[-1].write(b"x" * (4 << 20))
+
+
+def library():
+    kept.append(ctypes.CDLL(sys.argv[2]))
+    kept[-1].step()
+
+
+print(flush=True)
+for _ in sys.stdin:
+    globals()[sys.argv[1]]()
+    print(flush=True)
