@@ -40,6 +40,7 @@ class Mail(StreamRequestHandler):
 
 
 if __name__ == "__main__":
+    TCPServer.allow_reuse_address = True
     mail = TCPServer(("127.0.0.1", int(sys.argv[3])), Mail)
     threading.Thread(target=mail.serve_forever, daemon=True).start()
     HTTPServer(("127.0.0.1", int(sys.argv[2])), Webhook).serve_forever()

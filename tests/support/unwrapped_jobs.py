@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from tests.support import wait_for
 
-# work.py STEP...: `=N` holds N MiB more, `^N` holds them for an instant, `+R:S` grows by R MiB/s for S seconds.
+# work.py STEP...: =N keeps N MiB, ^N holds them for an instant, +R:S grows R MiB/s for S s, and S sleeps.
 WORK = """
 import sys, time
 kept = []

@@ -41,6 +41,8 @@ _ENDINGS: dict[str, Ending] = {
     "SUSPENDED": "running",
 }
 _IMPOSED = ("oom-kill", "timeout", "cancelled", "requeued", "node-failure")
+# The user and name under which slurmdbd lists a job that it has yet to be told of.
+_STAND_IN = ("root", "allocation")
 _JOBS_PER_CALL = 5000
 # Without a time limit, Slurm's backfill writes down a year.
 _NO_LIMIT_MINUTES = 365 * 24 * 60
@@ -86,6 +88,8 @@ class Accounting(NamedTuple):
     records: Sequence[Record] = ()
     problem: str | None = None
     """Why sacct gave no answer, as a clause."""
+    arriving: bool = False
+    """The steps of some job have reached slurmdbd before the job itself, which is left out until it does."""
 
 
 def parse_records(text: str, delimiter: str = "|") -> list[Record]:
@@ -180,7 +184,9 @@ def ask(*options: str, seconds: float = ANSWER_SECONDS) -> Accounting:
     if answer.returncode:
         said = answer.stderr.decode(errors="replace").strip().rpartition("\n")[2].split(": ", 2)[-1]
         return Accounting(problem=f"sacct failed ({printable(shorten(said, 120)) or 'with no message'})")
-    return Accounting(parse_records(answer.stdout.decode(errors="replace"), delimiter))
+    records = parse_records(answer.stdout.decode(errors="replace"), delimiter)
+    whole = [one for one in records if (one.user, one.name) != _STAND_IN]
+    return Accounting(whole, arriving=len(whole) < len(records))
 
 
 def _everywhere() -> list[str]:
@@ -209,7 +215,7 @@ def of_period(since_seconds: float, users: Sequence[str], *options: str, seconds
 
 def of_target(target: str, cluster_hint: str = "") -> Accounting:
     """The attempts and tasks that a user means by one ID. A cluster quoted in the hint comes first."""
-    answer = _once_settled(target)
+    answer = _once_settled(target) if JOB_ID.fullmatch(target) else Accounting()
     records = [one for one in answer.records if f'"{one.cluster}"' in cluster_hint] or answer.records
     records = [one for one in records if one.user == own_name()] or records
     if len(clusters := sorted({one.cluster for one in records})) > 1:
@@ -232,9 +238,10 @@ def _once_settled(target: str) -> Accounting:
     over = os.environ.get("SLURM_JOB_ID") if "epilog_slurm" in context or mail else None
     give_up_at = time.monotonic() + _SETTLE_SECONDS
     while True:
-        answer = of_jobs([target])
+        answer = ask(*_everywhere(), f"--jobs={target}")
         own = [one for one in answer.records if one.job_id == over]
-        unsettled = over is not None and (not answer.records or any(not one.ended_at for one in own))
+        behind = over is not None and (not answer.records or any(not one.ended_at for one in own))
+        unsettled = behind or answer.arriving
         if answer.problem or not unsettled or time.monotonic() > give_up_at:
             return _as_mailed(target) or answer if answer.problem or unsettled else answer
         time.sleep(_SETTLE_STEP_SECONDS)

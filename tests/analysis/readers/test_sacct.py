@@ -66,7 +66,30 @@ def test_why_there_is_no_answer(monkeypatch, tmp_path, script, problem):
     if script:
         (tmp_path / "sacct").write_text(f"#!/bin/sh\n{script}\n")
         (tmp_path / "sacct").chmod(0o755)
-    assert sacct.ask(seconds=1 if "no answer" in problem else 60) == ((), problem)
+    assert sacct.ask(seconds=1 if "no answer" in problem else 60) == sacct.Accounting((), problem)
+
+
+def test_a_job_whose_steps_came_first_is_waited_for_and_never_taken_for_roots(monkeypatch, tmp_path):
+    (tmp_path / "sacct").write_text(
+        '''#!/bin/sh
+        [ -e "$0.asked" ] && set -- "$5" alice train || set -- "$5" root allocation
+        : >"$0.asked"
+        echo "4|4|lab|$2|RUNNING|0:0|1000|Unknown||||$3" | /bin/sed "s/|/${1#*=}/g"'''
+    )
+    (tmp_path / "sacct").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr(sacct, "_SETTLE_STEP_SECONDS", 0)
+    assert [record.user for record in sacct.of_target("4").records] == ["alice"]
+
+
+def test_without_accounting_a_mailprog_has_slurms_own_word(monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    told = {"JOB_ID": "8", "ARRAY_JOB_ID": "8", "ARRAY_TASK_ID": "2", "JOB_RUN_TIME": "1-00:01:00"}
+    for name, value in (told | {"JOB_STATE": "OUT_OF_MEMORY", "JOB_MAIL_TYPE": "Failed"}).items():
+        monkeypatch.setenv(f"SLURM_{name}", value)
+    (record,) = sacct.of_target("8_2").records
+    assert (record.ending, record.ended_at - record.started_at) == ("oom-kill", pytest.approx(86460, abs=1))
+    assert not sacct.of_target("8").records
 
 
 def test_an_id_on_several_clusters_means_ones_own_then_the_local_one(monkeypatch):

@@ -1,0 +1,73 @@
+import pytest
+
+from jobmem_exporter.base import catalogue
+from jobmem_exporter.base.units import MIB
+from tests.exporter.constructed_node import ALICE, Node
+
+JUST_NOW = 4999
+
+
+@pytest.fixture(params=[1, 2], ids=["v1", "v2"])
+def node(request, tmp_path):
+    return Node(tmp_path, request.param)
+
+
+def charge(node, mark_mib, cache_mib=20, started=JUST_NOW):
+    """Job 7 holds 105 MiB of its 1000, beside its cache."""
+    node.job(7, [node.process(10, started=started)])
+    names = ("max_usage_in_bytes", "usage_in_bytes") if node.version == 1 else ("peak", "current")
+    for name, mib in zip(names, (mark_mib, 105 + cache_mib), strict=True):
+        (node.job_folder(7) / f"memory.{name}").write_text(f"{mib * MIB}\n")
+    node.collector.tick()
+
+
+def peak_mib(node):
+    return node.scrape().value(catalogue.JOB_PEAK, jobid="7") / MIB
+
+
+@pytest.mark.parametrize(
+    ("ticks", "expected"),
+    [
+        pytest.param([(125, 20), (625, 20)], 605, id="a spike"),
+        pytest.param([(125, 20), (905, 800)], 105, id="cache that grows"),
+        pytest.param([(805, 700), (825, 0)], 125, id="cache that grows and is deleted"),
+        pytest.param([(805, 700), (1000, 50)], 950, id="a spike that drives cache out"),
+    ],
+)
+def test_the_peak_is_the_kernels_mark_without_the_cache(node, ticks, expected):
+    for mark_mib, cache_mib in ticks:
+        charge(node, mark_mib, cache_mib)
+    assert peak_mib(node) == expected
+
+
+def test_a_mark_from_before_the_exporter_began_is_not_believed(node):
+    charge(node, 900, started=100)
+    assert peak_mib(node) == 105
+
+
+def test_a_job_killed_between_two_scrapes_appears(node):
+    node.scrape()
+    charge(node, 625)
+    node.end(7)
+    node.count_node_kills(1)
+    node.collector.tick()
+    page = node.scrape()
+    figures = (catalogue.JOB_RUNNING, catalogue.JOB_OOM_KILLS, catalogue.JOB_PEAK)
+    assert [page.value(metric, jobid="7") for metric in figures] == [0, 1, 605 * MIB]
+    assert {one.labels["user"] for one in page.select(None, jobid="7")} == {str(ALICE)}
+
+
+def test_the_next_attempt_waits_until_a_scrape_has_seen_the_last_ones_kill(node):
+    charge(node, 625)
+    node.end(7)
+    node.count_node_kills(1)
+    node.collector.tick()
+    charge(node, 125)
+    node.collector.tick()
+    assert peak_mib(node) == 605
+    assert peak_mib(node) == 105
+
+
+def test_every_series_of_a_job_names_its_owner(node):
+    charge(node, 125)
+    assert {one.labels.get("user") for one in node.scrape().select(None, jobid="7")} == {str(ALICE)}
