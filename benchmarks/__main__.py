@@ -7,19 +7,19 @@ import sys
 from pathlib import Path
 
 QUICKEST_FIRST = (
-    "verdicts twins forecast_alert detector_speed synthetic html_report hpas tcpd long_job kills slowdown"
+    "verdicts twins forecast_alert detector_speed synthetic html_report history hpas tcpd long_job kills slowdown"
     " slurm_jobs recorder workloads explain scrape exporter_soak sizing scan"
-    " admin_guide"
+    " advised_request recipes admin_guide"
 )
-PUBLIC_FOLDERS = {"hpas": "traces", "tcpd": "tcpd"}
-NEED_ROOT = {"slurm_jobs", "scrape", "exporter_soak", "sizing", "admin_guide"}
+PUBLIC_FOLDERS = {"hpas": "traces", "tcpd": "tcpd", "history": "eager"}
+NEED_ROOT = {"advised_request", "slurm_jobs", "scrape", "exporter_soak", "sizing", "admin_guide"}
 
 
 def main():
     names = QUICKEST_FIRST.split()
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("chosen", nargs="*", metavar="NAME", help=f"of: {' '.join(names)}")
-    parser.add_argument("--public", type=Path, help="the folder with the public traces/ and tcpd/")
+    parser.add_argument("--public", type=Path, help="the folder with the public traces/, tcpd/ and eager/")
     arguments = parser.parse_args()
     if unknown := set(arguments.chosen) - set(names):
         parser.error(f"there is no benchmark {unknown.pop()}")

@@ -77,6 +77,8 @@ def untied_shm(track: Track) -> str | None:
 
 def managed_heap(track: Track) -> str | None:
     frame = track.processes
+    if track.inspection and track.inspection.jvm_heaps:
+        return None
     if not ((frame["name"] == "java") & (frame["role"] == "main")).any():
         return None
     return (

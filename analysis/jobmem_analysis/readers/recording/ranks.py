@@ -63,7 +63,10 @@ def add_ranks(tracks: list[Track]) -> Track:
 
 def _repeated_shmem_bytes(job: pd.DataFrame, largest: "pd.Series[float]") -> "pd.Series[float]":
     """Each rank counts a segment that they all map, but together they hold no more than the tmpfs does."""
-    in_tmpfs = job["shm_used_bytes"].where(job["shm_used_bytes"] >= largest / 2)
+    used = job["shm_used_bytes"]
+    # What was there before is others', unless the job was so quick that it was the job's.
+    gained = used - used.cummin()
+    in_tmpfs = gained.where(gained >= largest, used.where(used >= largest / 2))
     return (job["shmem_bytes"] - in_tmpfs.clip(lower=largest)).clip(lower=0).fillna(0)
 
 
