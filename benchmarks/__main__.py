@@ -9,10 +9,18 @@ from pathlib import Path
 QUICKEST_FIRST = (
     "verdicts twins forecast_alert detector_speed synthetic html_report history hpas tcpd long_job kills slowdown"
     " slurm_jobs recorder workloads explain scrape exporter_soak sizing scan"
-    " advised_request recipes admin_guide"
+    " advised_request recipes post_mortems admin_guide"
 )
 PUBLIC_FOLDERS = {"hpas": "traces", "tcpd": "tcpd", "history": "eager"}
-NEED_ROOT = {"advised_request", "slurm_jobs", "scrape", "exporter_soak", "sizing", "admin_guide"}
+NEED_ROOT = {
+    "advised_request",
+    "slurm_jobs",
+    "scrape",
+    "exporter_soak",
+    "sizing",
+    "post_mortems",
+    "admin_guide",
+}
 
 
 def main():

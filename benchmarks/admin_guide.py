@@ -71,7 +71,7 @@ until grep 'LEAK. Job 1 was killed for memory' ~alice/slurm-1.out; do sleep 3; d
 
 
 def guide_commands():
-    install = (ROOT / "docs" / "admins.md").read_text().partition("## Install")[2].partition("\n### ")[0]
+    install = (ROOT / "docs" / "admins.md").read_text().partition("## Install")[2].partition("\n## ")[0]
     lines = "".join(re.findall(r"```sh\n(.*?)```", install, re.DOTALL)).splitlines()
     text = "\n".join(line for line in lines if not LEFT_OUT.search(line)).replace(" grafana-server", "")
     # Nobody types as fast as a script does.

@@ -127,7 +127,7 @@ def parse_config(text: str, source: str) -> Config:
         where = f"{source}, line {line}"
         if name not in kinds:
             hint = "".join(f" Did you mean {close}?" for close in get_close_matches(name, kinds, 1))
-            raise InputError(f"{where}: there is no setting {name!r}.{hint} docs/alerts.md lists them.")
+            raise InputError(f"{where}: there is no setting {name!r}.{hint} A fresh config.yml lists them.")
         if name in values:
             raise InputError(f"{where}: {name} is set twice. Keep one.")
         try:

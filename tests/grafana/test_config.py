@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 
 from jobmem_exporter.base.errors import InputError
 from jobmem_grafana.config import Config, parse_config, template
-from tests.support import ROOT
 
 NAMES = [setting.name for setting in fields(Config)]
 
@@ -63,9 +62,3 @@ def test_bad_settings_are_explained(text, message):
 def test_any_text_gives_settings_or_our_own_error(text):
     with suppress(InputError):
         assert isinstance(parse_config(text, "f"), Config)
-
-
-def test_the_docs_give_each_settings_default():
-    docs = (ROOT / "docs" / "alerts.md").read_text()
-    listed = dict(re.findall(r"^\| `(\w+)` \| (?:`(.*?)`|none) \|", docs, re.MULTILINE))
-    assert listed == {setting.name: setting.metadata["written"] for setting in fields(Config)}
