@@ -4,7 +4,7 @@ import threading
 
 from jobmem_exporter.base.units import MIB
 from jobmem_exporter.sources.cgroup import Cgroup
-from jobmem_exporter.sources.files import read
+from jobmem_exporter.sources.files import parse_counters, read, read_all
 
 # The kernel's high-water mark, and the charge that it is the highest of. Both include the page cache.
 _FILES = {1: ("memory.max_usage_in_bytes", "memory.usage_in_bytes"), 2: ("memory.peak", "memory.current")}
@@ -12,14 +12,16 @@ _FILES = {1: ("memory.max_usage_in_bytes", "memory.usage_in_bytes"), 2: ("memory
 _BATCH_BYTES = 4 * MIB
 # A mark this close to the limit was stopped by it, and cache gave way.
 _PINNED_SHARE = 0.99
+# Less than this is within the margin of any request.
+_EVICTED_BYTES = 32 * MIB
 
 
 class Peak:
     """When the kernel's mark has risen, what was held then is the mark less what could be reclaimed."""
 
-    def __init__(self, cgroup: Cgroup, from_start: bool, earlier_bytes: int = 0) -> None:
+    def __init__(self, cgroup: Cgroup, root: str, from_start: bool, earlier_bytes: int = 0) -> None:
         """Unless it is watched `from_start`, an old mark may be of cache that has since gone."""
-        self._cgroup = cgroup
+        self._cgroup, self._root = cgroup, root
         self._mark_path, self._charge_path = (f"{cgroup.path}/{name}" for name in _FILES[cgroup.version])
         self.held_bytes = earlier_bytes
         self._mark_bytes = 0 if from_start else _number(self._mark_path)
@@ -48,6 +50,16 @@ class Peak:
                 reclaimable_bytes = now if pinned else max(before, now)
                 self.held_bytes = max(self.held_bytes, mark_bytes - reclaimable_bytes + swap_bytes)
                 self._mark_bytes = mark_bytes
+            elif charge_bytes and before - now > _EVICTED_BYTES:
+                # The mark cannot pass the limit, but a spike there drives cache out. So does deleting a file,
+                # which raises no process's own mark.
+                spike_bytes = min(mark_bytes - now + swap_bytes, memory.held_bytes + self._given_up_bytes())
+                self.held_bytes = max(self.held_bytes, spike_bytes)
+
+    def _given_up_bytes(self) -> int:
+        """How far its processes now are below their own marks."""
+        statuses = (parse_counters(read_all(f"{self._root}/{pid}/status")) for pid in self._cgroup.pids())
+        return sum(status.get(b"VmHWM", 0) - status.get(b"VmRSS", 0) for status in statuses)
 
 
 def _number(path: str) -> int:

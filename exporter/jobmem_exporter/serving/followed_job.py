@@ -45,9 +45,9 @@ class Job:
         if found.cgroup and found.folders:
             self.totals = "cgroup" if found.cgroup.memory() else "processes"
             if self.peak:
-                self.peak = Peak(found.cgroup, True, self.peak.held_bytes)
+                self.peak = Peak(found.cgroup, self._root, True, self.peak.held_bytes)
             elif self.totals == "cgroup":
-                self.peak = Peak(found.cgroup, time.time() - self.started_at < _NEW_SECONDS)
+                self.peak = Peak(found.cgroup, self._root, time.time() - self.started_at < _NEW_SECONDS)
         self.update(found)
 
     def update(self, found: Found) -> None:

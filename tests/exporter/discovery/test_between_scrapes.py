@@ -40,6 +40,21 @@ def test_the_peak_is_the_kernels_mark_without_the_cache(node, ticks, expected):
     assert peak_mib(node) == expected
 
 
+@pytest.mark.parametrize(
+    ("process_mark_mib", "expected"), [(10, 105), (510, 605)], ids=["deleted", "driven out"]
+)
+def test_cache_that_goes_at_the_limit_is_a_spike_only_if_a_process_shows_one(
+    node, process_mark_mib, expected
+):
+    charge(node, 1000, 895)
+    status = node.proc / "10" / "status"
+    status.write_text(status.read_text().replace("VmHWM:\t10240", f"VmHWM:\t{process_mark_mib << 10}"))
+    charge_file = "memory.usage_in_bytes" if node.version == 1 else "memory.current"
+    (node.job_folder(7) / charge_file).write_text(f"{500 * MIB}\n")
+    node.collector.tick()
+    assert peak_mib(node) == expected
+
+
 def test_a_mark_from_before_the_exporter_began_is_not_believed(node):
     charge(node, 900, started=100)
     assert peak_mib(node) == 105
