@@ -1,5 +1,6 @@
 """Follows a job as it runs, from its recordings alone, so any machine that shares their folder will do."""
 
+import math
 import os
 import re
 import time
@@ -42,7 +43,7 @@ class Follower:
         self._ended: set[str] = set()
         self._judged: dict[str, tuple[list[int], Diagnosis]] = {}
         self._job_id = found[1] if (found := re.fullmatch(r"(?:job-)?(\d+)(_\d+)?", target or "")) else None
-        self._asked_at, self._state = -_SERVER_SECONDS, ""
+        self._asked_at, self._state = -math.inf, ""
         self._unrecorded_since: float | None = None
         self._least_pause_seconds = 0.0
 
@@ -77,8 +78,11 @@ class Follower:
                 f"{self._target} is not a recording. For another tool's log, use `jobmem report`."
             )
         running = [each for each in self._recorded(paths) if each.ending == "running"]
+        if running:
+            self._asked_at = -math.inf  # What Slurm said before it started no longer holds.
+            return running
         # An array's later tasks, and a requeued job, are still to start.
-        return running or ([] if self._slurm_state() == "PENDING" else None)
+        return [] if self._slurm_state() == "PENDING" else None
 
     def _recorded(self, paths: list[str]) -> list[Diagnosis]:
         """One for each running task, which is read again only when its files have grown."""

@@ -126,7 +126,7 @@ def test_a_framework_trains_and_evaluates(train, evaluate):
 
 def test_a_script_with_no_functions_has_its_library_calls():
     track = job((5, 100, "<module>, pandas/io.py:read_csv"), (9, 900, "<module>, sklearn/db.py:DBSCAN.fit"))
-    assert list(table(track)) == ["read_csv()", "DBSCAN.fit()"]
+    assert list(table(track)) == ["pandas.read_csv()", "DBSCAN.fit()"]
 
 
 def test_a_notebook_s_cells_are_phases():

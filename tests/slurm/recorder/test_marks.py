@@ -71,9 +71,9 @@ def test_marks_come_from_the_tasks_of_srun_on_every_node(lab):
     (folder / "task.sh").write_text(documented("sh").replace("epoch 3", "on $SLURMD_NODENAME"))
     (folder / "job.sh").write_text("#!/bin/sh\n#SBATCH -N2 --mem=200M\nsrun sh -c '. ./task.sh; sleep 3'\n")
     where = {"cwd": folder, "env": {"JOBMEM_DIR": folder / "runs"}}
-    job_id = lab.run("jobmem", "sbatch", "--parsable", "job.sh", **where).stdout.strip()
+    job_id = lab.run("jobmem", "sbatch", "--run-id=two", "--parsable", "job.sh", **where).stdout.strip()
     assert lab.wait(job_id) == ["COMPLETED"]
-    tracks = jobmem.load(folder / "runs" / f"job-{job_id}").tasks[0].tracks
+    tracks = jobmem.load(folder / "runs" / "two").tasks[0].tracks
     assert [f"on {track.node}" in [mark.text for mark in track.marks] for track in tracks] == [True, True]
 
 

@@ -120,6 +120,10 @@ def _calls(frames: tuple[Frame, ...]) -> tuple[Call, ...]:
                 calls.append(Call(phase, certain=True))
         elif function.startswith("<") or function in _WRAPPERS:
             continue
-        elif frame.origin == "user" or (called_by_user and not function.startswith(("_", "decorate"))):
+        elif frame.origin == "user":
             calls.append(Call(f"{frame.function.rpartition('<locals>.')[2]}()"))
+        elif called_by_user and not function.startswith(("_", "decorate")):
+            calls.append(
+                Call(f"{frame.function}()" if "." in frame.function else f"{frame.package}.{function}()")
+            )
     return tuple(calls)

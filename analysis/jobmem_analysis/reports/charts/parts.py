@@ -16,6 +16,8 @@ from jobmem_exporter.base.text import counted
 # More lines than this make a chart no more telling, only larger.
 MOST_LINES = 40
 _LABEL_LETTERS = 40
+# A line below this share of the highest lies on the axis.
+_LEAST_SHARE = 0.01
 
 
 def roles_chart(task: Task, node: NodeDiagnosis) -> Chart | None:
@@ -49,6 +51,10 @@ def roles_chart(task: Task, node: NodeDiagnosis) -> Chart | None:
         summed(_role_label(latest[kind_of_process == kind], ranked), colour, kind_of_row == kind)
         for kind, colour in zip(named, PALETTE, strict=False)
     ]
+    highest = max(layer.peak for layer in layers)
+    layers = [layer for layer in layers if layer.peak >= _LEAST_SHARE * highest]
+    if len(layers) < 2 and (kind_of_process == named[0]).sum() < 2:
+        return None  # One process holds it all, as the first chart has shown.
     caption = f"Each line is the sum for one {'rank, ' * ranked}role and name."
     return chart(f"Processes by {'rank' if ranked else 'role'}", layers, task.seconds, caption=caption)
 

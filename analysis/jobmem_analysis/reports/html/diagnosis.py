@@ -1,5 +1,6 @@
 """The HTML report: one file with no scripts, that needs nothing else to open."""
 
+import re
 from functools import cache
 from importlib.metadata import version
 from typing import Any
@@ -25,7 +26,7 @@ from jobmem_exporter.base.units import duration, size
 _MOST_LETTERS = 1000
 # By their labels. Any other statement is part of the cause.
 _ACTIONS = ("Try", "Memory", "Next")
-_ASIDES = ("Nodes", "Earlier", "Not it", "Note")
+_ASIDES = ("Nodes", "Earlier", "Or", "Not it", "Note")
 _SHOWN_IN_FULL = ("Phases", "Guide", "Job")
 
 
@@ -92,8 +93,14 @@ def _environment() -> Environment:
         trim_blocks=True,
         finalize=_shown,
     )
-    environment.globals["svg"] = svg
+    environment.globals.update(svg=svg, text_and_code=_text_and_code)
     return environment
+
+
+def _text_and_code(line: str) -> list[str]:
+    """In turn. Code is what stands in backticks, and the request that a user will copy."""
+    pieces = re.split(r"(`[^`]+`|--mem=\w+)", line[: _MOST_LETTERS + 1])
+    return [piece.strip("`") if place % 2 else piece for place, piece in enumerate(pieces)]
 
 
 def _shown(value: object) -> object:

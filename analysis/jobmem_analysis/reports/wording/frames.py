@@ -39,4 +39,6 @@ def _moment(stack: Stack) -> str:
         return _MOMENTS[stack.moment]
     if stack.moment == "growth":
         return "waiting while it grew"
+    if stack.age_seconds < 1:
+        return f"shortly before the {stack.moment}"
     return f"last seen {duration(stack.age_seconds)} before the {stack.moment}"

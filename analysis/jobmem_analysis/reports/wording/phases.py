@@ -14,14 +14,14 @@ _LEAST_SHARE = 0.005
 # Phases that nobody marked are worth a line in a healthy job's report if their peaks differ by this factor.
 _TELLING_FACTOR = 1.25
 _LONG_SHARE = 0.1
-PHASE_HEADINGS = ("Phase", "Times", "Lasted", "Peak held", "Peak was", "Net growth")
+PHASE_HEADINGS = ("Phase", "Peak held", "Net growth", "Lasted", "Times", "Peak was")
 
 
 def phase_cells(phase: Phase, among: Sequence[Phase]) -> tuple[str, ...]:
     """A row under `PHASE_HEADINGS`."""
     growth = growth_text(phase.growth_bytes, max(each.peak_bytes for each in among)) or "0"
     times = f"{len(phase.visits):,}"
-    return phase.name, times, duration(phase.seconds), size(phase.peak_bytes), which_visit(phase), growth
+    return phase.name, size(phase.peak_bytes), growth, duration(phase.seconds), times, which_visit(phase)
 
 
 def named(visit: Visit) -> str:

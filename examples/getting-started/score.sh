@@ -1,0 +1,3 @@
+#!/bin/sh
+#SBATCH --mem=400M --time=10
+python score.py
