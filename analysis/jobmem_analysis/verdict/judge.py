@@ -87,7 +87,7 @@ def _with_rise(growth: Growth, seen: Evidence, rise: Rise) -> Growth:
         amount=rise.amount,
         level=level,
         swing=float(swing),
-        from_start=rise.onset_seconds <= seen.started_seconds + limits.RATE_MARGIN * window.span,
+        from_start=bool(rise.onset_seconds <= seen.started_seconds + limits.RATE_MARGIN * window.span),
     )
 
 
