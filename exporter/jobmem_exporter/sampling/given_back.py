@@ -43,9 +43,9 @@ class GivenBack:
     ) -> dict[int, int]:
         """By PID. `marked_bytes` is the most that there can be, where the job's own cgroup says."""
         if marked_bytes is not None and marked_bytes < _NOTABLE_BYTES:
-            suspects = []
-        else:
-            suspects = [p for p in processes if p.pid in shares and self._is_suspect(p, shares, marked_bytes)]
+            self._looks, self._total_bytes, self.lately_held_bytes = {}, 0, 0
+            return {}
+        suspects = [p for p in processes if p.pid in shares and self._is_suspect(p, shares, marked_bytes)]
         now = time.monotonic()
         self._looks = {p.pid: self._looks[p.pid] for p in suspects if p.pid in self._looks}
         for process in sorted(suspects, key=self._looked_at):

@@ -10,8 +10,9 @@ _THREAD_BYTES = 24 * KIB
 _BYTES_PER_DESCRIPTOR = MIB // 2
 
 
-def overhead_bytes(process: Process) -> int:
-    return process.sizes.table_bytes + (process.stat.threads - 1) * _THREAD_BYTES
+def overheads(processes: list[Process]) -> dict[int, int]:
+    """By PID."""
+    return {pid: sizes.table_bytes + (stat.threads - 1) * _THREAD_BYTES for pid, stat, sizes in processes}
 
 
 class Buffers:

@@ -16,9 +16,8 @@ from jobmem_exporter.base.sample import (
 from jobmem_exporter.base.units import MIB
 from jobmem_exporter.launch import HELPER_NAME_PREFIX, WITNESS_COMMAND
 from jobmem_exporter.sampling.budget import Budget
-from jobmem_exporter.sampling.fork_sharing import BORROWED, Sharing
-from jobmem_exporter.sampling.given_back import GivenBack
-from jobmem_exporter.sampling.pinned import Buffers, HugePages, LockedFiles, overhead_bytes
+from jobmem_exporter.sampling.corrections import Corrections
+from jobmem_exporter.sampling.fork_sharing import Share, Sharing
 from jobmem_exporter.sampling.roles import Relative, assign_roles, with_distinct_images
 from jobmem_exporter.sampling.shared_memory import SharedMemory
 from jobmem_exporter.sources import node, proc
@@ -80,8 +79,7 @@ class Sampler:
         self._root = root
         self._sharing = Sharing(budgets.sampling, budgets.sweeping, root)
         self._shared_memory = SharedMemory(budgets.segments, started_at, root, brief)
-        self._given_back, self._buffers = GivenBack(budgets.sampling, root), Buffers()
-        self._locked_files, self._huge_pages = LockedFiles(root), HugePages()
+        self._corrections = Corrections(budgets.sampling, root, brief)
         self._brief, self._rereader = brief, Rereader(root, brief)
         self._inherited_bytes: dict[ProcessIdentity, int] = {}
         self._limit: tuple[object, int | None] = None, None
@@ -108,18 +106,15 @@ class Sampler:
         segments: dict[int, int] = {}
         if not self._brief or pool_bytes >= _NOTABLE_SHMEM_BYTES:
             segments = self._shared_memory.charges(processes, files, pool_bytes, memory is not None)
-        owners = [process for process in processes if shares.get(process.pid) is not BORROWED]
-        overheads = {process.pid: overhead_bytes(process) for process in owners}
-        locked, huge = self._locked_files.amounts(owners), self._huge_pages.amounts(owners)
-        given_back = self._given_back.amounts(owners, shares, account.marked_free_bytes if account else None)
+        correction = self._corrections.measure(
+            processes, shares, (cgroup, account) if cgroup and account else None, sum(counted)
+        )
         samples = []
         for pid, stat, sizes in processes:
-            share, shmem, held = shares.get(pid), segments.get(pid), None
-            if share:
-                held = share.anon_bytes + share.swap_bytes + (shmem or 0) + overheads.get(pid, 0)
-                held += locked.get(pid, 0) + huge.get(pid, 0) - given_back.get(pid, 0)
+            share, shmem = shares.get(pid), segments.get(pid)
+            beside = (shmem or 0) + correction.by_pid.get(pid, 0)
             usage = ProcessUsage(
-                held,
+                share.anon_bytes + share.swap_bytes + beside if share else None,
                 shmem,
                 sizes.anon_bytes,
                 sizes.file_bytes,
@@ -133,35 +128,11 @@ class Sampler:
                 self._shared_memory.sockets(pid),
             )
             samples.append(ProcessSample(self._identities[pid], usage))
-        overhead, locked_bytes, huge_bytes = (sum(each.values()) for each in (overheads, locked, huge))
-        if cgroup and account:
-            totals = account.memory
-            huge_bytes = 0 if account.hugetlb_bytes else huge_bytes
-            # A file that someone else read first is charged to them, but on another run it will not be.
-            unseen_bytes = sum(process.sizes.locked_bytes for process in owners) - account.unevictable_bytes
-            locked_bytes = max(0, min(locked_bytes - account.locked_file_bytes, unseen_bytes))
-            if cgroup.version == 2:
-                overhead = 0
-            elif not self._brief:
-                overhead += self._buffers.held_bytes(cgroup.v1_kernel_bytes() - overhead, sum(counted))
+        if memory:
+            plain = Memory(memory.anon_bytes - self._inspector_bytes, *memory[1:])
         else:
-            totals = Memory(
-                sum(share.anon_bytes for share in shares.values())
-                + self._uninspected_bytes(processes, shares),
-                sum(segments.values()) + self._shared_memory.loose_bytes,
-                None,
-                sum(share.swap_bytes for share in shares.values()),
-                0,
-            )
-        added_bytes, given_back_bytes = overhead + locked_bytes, sum(given_back.values())
-        given_back_bytes += self._inspector_bytes if memory else 0
-        totals = Memory(
-            max(0, totals.anon_bytes + huge_bytes - given_back_bytes),
-            totals.shmem_bytes,
-            (totals.kernel_bytes or 0) + added_bytes if added_bytes else totals.kernel_bytes,
-            totals.swap_bytes,
-            totals.cache_bytes,
-        )
+            plain = self._added_up(processes, shares, sum(segments.values()))
+        totals = correction.applied_to(plain)
         cpu_seconds: float | None = None
         limit_bytes = oom_kills = pressure_seconds = None
         if cgroup and memory:
@@ -194,9 +165,18 @@ class Sampler:
             faults,
             0 if self._brief else sum(stat.reaped_faults for _, stat, _ in processes),
             charge,
-            self._given_back.lately_held_bytes,
-            huge_bytes + locked_bytes if memory else huge_bytes,
-            overhead - given_back_bytes if memory else 0,
+            correction.lately_held_bytes,
+            correction.uncharged_bytes,
+            totals.held_bytes - correction.uncharged_bytes - memory.held_bytes if memory else 0,
+        )
+
+    def _added_up(self, processes: list[Process], shares: dict[int, Share], segment_bytes: int) -> Memory:
+        return Memory(
+            sum(share.anon_bytes for share in shares.values()) + self._uninspected_bytes(processes, shares),
+            segment_bytes + self._shared_memory.loose_bytes,
+            None,
+            sum(share.swap_bytes for share in shares.values()),
+            0,
         )
 
     def _limit_bytes(self, cgroup: Cgroup, held_bytes: int, folders: list[str]) -> int | None:

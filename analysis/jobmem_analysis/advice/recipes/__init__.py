@@ -7,7 +7,7 @@ from jobmem_analysis.advice.recipes import curves, holders, libraries, native
 from jobmem_analysis.advice.recipes.evidence import Evidence, Recipe
 
 FOR_GROWTH = (*libraries.RECIPES, *holders.RECIPES, *native.RECIPES, *curves.RECIPES)
-FOR_THE_JOB = (*curves.SHORTAGES, *native.RETENTION)
+FOR_THE_JOB = (*curves.SHORTAGES, *native.RETENTION, native.JVM_REQUEST)
 
 
 def first_that_fits(table: tuple[Recipe, ...], evidence: Evidence) -> Recipe | None:

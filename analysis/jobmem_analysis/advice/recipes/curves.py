@@ -17,6 +17,12 @@ def _shape_is(e: Evidence, shape: str) -> bool:
 
 SHORTAGES = (
     Recipe(
+        "gpu-too-small",
+        "gpu-memory",
+        lambda e: _is_short(e) and e.task.refusal and e.task.refusal.on_gpu,
+        "use a smaller batch or a larger GPU; a larger request for host memory does not help",
+    ),
+    Recipe(
         "fewer-workers",
         "too-many-workers",
         lambda e: e.node.crowd and e.node.verdict != "leak",

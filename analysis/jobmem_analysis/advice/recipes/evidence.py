@@ -11,6 +11,7 @@ from jobmem_analysis.model.inspection.contents import Contents
 from jobmem_analysis.model.inspection.holders import HolderHistory, Site
 from jobmem_analysis.model.inspection.stacks import Frame, StackSample
 from jobmem_analysis.model.run import Task
+from jobmem_exporter.base.units import MIB
 
 # A call is behind the growth if this share of it, or of the time on a CPU, was seen inside that call.
 _CALL_SHARE = 0.3
@@ -99,6 +100,10 @@ class Evidence:
     @property
     def program(self) -> str:
         return (self.group and self.group.name) or "the program"
+
+    @property
+    def need_mib(self) -> int:
+        return (self.node.required_bytes or 0) // MIB
 
     @property
     def at_fill(self) -> str:

@@ -3,6 +3,8 @@
 from jobmem_analysis.advice.recipes.evidence import Evidence, Recipe
 
 _ALLOCATORS, _NATIVE, _CYCLES = "allocator-fragmentation", "native-leaks", "reference-cycles"
+# A JVM rounds the size of its heap.
+_SAME_SHARE = 0.1
 
 
 def _is_retained(e: Evidence) -> bool:
@@ -18,6 +20,24 @@ def _heap_leaks(e: Evidence) -> bool:
         e.leaks and e.resource in ("anon", "memory") and not e.multiplies and e.mechanism != "copy-on-write"
     )
 
+
+def _heap_follows_request(e: Evidence) -> bool:
+    """Unless it has -Xmx, a JVM takes a quarter of its limit, and a lower limit would then starve it."""
+    frame, need_bytes = e.node.track.processes, e.node.required_bytes
+    if not need_bytes or not ((frame["name"] == "java") & (frame["held_bytes"] > need_bytes / 2)).any():
+        return False
+    heaps = e.node.track.inspection.jvm_heaps if e.node.track.inspection else ()
+    most_bytes = max((heap.most_bytes or 0 for heap in heaps), default=0)
+    by_default = abs(4 * most_bytes / (e.node.limit_bytes or float("inf")) - 1) < _SAME_SHARE
+    return not most_bytes or by_default or most_bytes > need_bytes
+
+
+JVM_REQUEST = Recipe(
+    "jvm-request",
+    "the-jvm",
+    _heap_follows_request,
+    "with that request, give java -Xmx{e.need_mib}m: by default its heap is only a quarter of the request",
+)
 
 RETENTION = (
     Recipe(

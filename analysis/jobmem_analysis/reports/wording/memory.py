@@ -85,6 +85,8 @@ def _without_request(task: Task, node: NodeDiagnosis) -> list[str]:
     if task.ending == "oom-kill":
         needs = f"it needs more than {size(max(node.limit_bytes or 0, node.peak_held_bytes))}"
         return [needs if node.limit_bytes else f"the machine ran out of memory; {needs}"]
+    if task.refusal and task.refusal.size_bytes and not task.refusal.on_gpu:
+        return [f"{peak}; that step needs {size(task.refusal.size_bytes)} more"]
     if node.track.totals == "summed-rss":
         return [f"peak {size(node.peak_held_bytes)} resident; `jobmem run` measures what to ask for"]
     if task.ending in _UNFINISHED:
