@@ -36,7 +36,7 @@ class Report:
 
 
 REPORTS = [
-    Report("ultrajson/ultrajson/issues/392", "ujson==2.0.1", "3.9", "dump_json", "lost-references", "bytes"),
+    Report("ultrajson/ultrajson/issues/392", "ujson==2.0.1", "3.9", "dump_json", "lost-references", "str"),
     Report(
         "Marco-Sulla/python-frozendict/issues/55",
         "frozendict==2.3.0",

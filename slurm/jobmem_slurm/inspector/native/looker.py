@@ -15,7 +15,8 @@ from jobmem_slurm.inspector.native.trails import Search
 # With these, a share is right to within about 7 points.
 _NEW_ADDRESSES, _OLD_ADDRESSES = 200, 100
 _TRAILS = 8
-_STEPS_TO_A_LINE = 250
+# Growth with more new modules than this is start-up, and not worth a census.
+_FEW_IMPORTS = 10
 _LEAST_GAIN_BYTES = 2 * MIB
 # In a smaller process, what is free is of no account.
 _LEAST_RESIDENT_BYTES = 48 * MIB
@@ -30,6 +31,7 @@ class _Reading(NamedTuple):
     time_s: float
     held_bytes: int
     pages: Pages
+    modules: int
 
 
 class ContentsLooker:
@@ -41,7 +43,7 @@ class ContentsLooker:
         self._base: _Reading | None = None
         self._last: _Reading | None = None
         self._census: Iterator[Record | None] | None = None
-        self._search: Iterator[Record | None] | None = None
+        self._search: _Following | None = None
         self._next_search_s = self._next_level_s = 0.0
         self._was_growing = False
 
@@ -54,7 +56,7 @@ class ContentsLooker:
             self._things.refresh()
         if self._census and (yield from _work_on(self._census, look)):
             self._census = None
-        if self._search and (yield from _work_on(self._search, look)):
+        if self._search and (yield from self._search.take_turn(look)):
             self._search = None
         look.unfinished = bool(self._census or self._search)
 
@@ -72,9 +74,11 @@ class ContentsLooker:
         return time_s + min((age - 1) * (time_s - self._born_s), _LONGEST_WAIT_SECONDS)
 
     def _take_census(self, look: Look) -> Iterator[Record | None]:
-        now = _Reading(look.time_s, look.held_bytes, Pages.resident(self._target.memory))
+        memory, python = self._target.memory, self._target.python
+        modules = memory.word(python.modules_address + python.layout["PyDictObject.ma_used"]) if python else 0
+        now = _Reading(look.time_s, look.held_bytes, Pages.resident(memory), modules)
         base, last, self._last = self._base, self._last, now
-        if not base or not last:
+        if not base or not last or now.modules - last.modules > _FEW_IMPORTS:
             self._base = now
             return
         gained = (last.pages - base.pages) & now.pages
@@ -113,7 +117,7 @@ class ContentsLooker:
             self._search = self._search if has_gained else None
         elif 3 * len(in_use) >= len(new) > 0 and now.time_s >= self._next_search_s and not self._search:
             self._next_search_s = self._after(now.time_s, _SEARCH_AGE)
-            self._search = _follow(things, self._chance.sample(in_use, min(_TRAILS, len(in_use))), until_s)
+            self._search = _Following(things, self._chance.sample(in_use, min(_TRAILS, len(in_use))), until_s)
 
     def _look_up(self, things: Things, pages: Pages, count: int) -> Generator[None, None, list[Thing | None]]:
         found = []
@@ -123,17 +127,21 @@ class ContentsLooker:
         return found
 
 
-def _follow(things: Things, blocks: list[Thing], until_s: float) -> Iterator[Record | None]:
-    """The job may be killed at any time, so how far the search has got is written before it ends."""
-    search = Search(things, blocks)
-    written = [["unknown", 1.0]]
-    for step, _ in enumerate(search.run(), 1):
-        results = [] if step % _STEPS_TO_A_LINE else search.results()
-        if results and (ends := [row[:2] for row in results]) != written:
-            written = ends
-            yield {"until": until_s, "trails": results}
-        yield None
-    yield {"until": until_s, "trails": search.results()}
+class _Following:
+    """A search from one census. The job may be killed at any time, so each turn's news is written."""
+
+    def __init__(self, things: Things, blocks: list[Thing], until_s: float) -> None:
+        self._search, self._until_s = Search(things, blocks), until_s
+        self._steps = self._search.run()
+        self._written = [["unknown", 1.0]]
+
+    def take_turn(self, look: Look) -> Generator[Record, None, bool]:
+        finished = yield from _work_on(self._steps, look)
+        results = self._search.results()
+        if (ends := [row[:2] for row in results]) != self._written:
+            self._written = ends
+            yield {"until": self._until_s, "trails": results}
+        return finished
 
 
 def _work_on(steps: Iterator[Record | None], look: Look) -> Generator[Record, None, bool]:

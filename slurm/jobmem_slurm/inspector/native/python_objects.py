@@ -16,7 +16,7 @@ _WEAK = frozenset(
 )
 # What these hold is the whole program's.
 _NAMESPACES = ("type", "module")
-_MOST_ITEMS = 10_000
+_MOST_ITEMS, _MOST_CHECKED_ITEMS = 10_000, 500
 
 
 class PythonObjects:
@@ -65,6 +65,16 @@ class PythonObjects:
     def is_interpreter(self, mapping: Mapping) -> bool:
         own = self._memory.mapping_at(self._python.symbols["PyType_Type"])
         return bool(own and own.inode == mapping.inode)
+
+    def lacks(self, owner: int, address: int) -> bool:
+        """Whether a container or a plain instance is sure not to refer to the object."""
+        kind = self.heap.kind_of(owner)
+        if not kind or kind.opaque or kind.form not in ("list", "dict", "set", "object"):
+            return False
+        if (self.heap.length(owner, kind) or 0) > _MOST_CHECKED_ITEMS:
+            return False
+        keys = (key for key, _ in self._python.objects.dict_items(owner))
+        return address not in keys and address not in self._counted(owner, kind)
 
     def referents(self, address: int) -> list[int]:
         """Those that could be part of a cycle, each as often as this object counts in its references."""

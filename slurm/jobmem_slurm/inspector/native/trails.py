@@ -1,22 +1,26 @@
 """Follows pointers back from a few new blocks, to learn what keeps them, if anything does."""
 
 import os
+import time
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from jobmem_slurm.inspector.blocks.finder import Block
 from jobmem_slurm.inspector.native.garbage import Proof, try_as_garbage
 from jobmem_slurm.inspector.native.pages import Pages
 from jobmem_slurm.inspector.native.pointers import PIECE_BYTES, Piece, pieces
 from jobmem_slurm.inspector.native.things import Thing, Things
 
-_MOST_STEPS = 14
+_MOST_STEPS, _MOST_DEAD_ENDS = 14, 3
 # A tensor's buffer is this many blocks from its Python object, with one to spare.
 _MOST_NATIVE_STEPS = 4
 # A pointer may skip a prefix, or be aligned.
 _HEAD_BYTES = 128
 _MOST_LIKELY_PIECES = 12
+# In a longer pass a pointer may have moved out of our way, so a second one has to agree.
+_BRIEF_SECONDS = 0.25
 # So many references are those of something that the whole program shares.
 _SHARED_REFERENCES = 1000
 
@@ -26,7 +30,12 @@ class _Trail:
     steps: list[Thing]
     keeper: str | None = None
     library: str | None = None
-    met_itself: bool = False
+    doubtful: bool = False
+    """Something points at the last step, but led round in a circle or could not be believed."""
+    dead_ends: set[Block] = field(default_factory=set)
+    moves: int = 0
+    arrived_at: Thing | None = None
+    passes_in_vain: int = 0
     too_large_to_prove: bool = False
     types: list[str] = field(default_factory=list)
 
@@ -43,6 +52,11 @@ class _Trail:
         """Those since the last Python object."""
         objects = [place for place, step in enumerate(self.steps) if step.type_address]
         return self.steps[objects[-1] + 1 :] if objects else self.steps[1:]
+
+    def turn_back(self) -> None:
+        """To the last Python object. Blocks that are not cleared keep pointers that mean nothing any more."""
+        self.dead_ends.add(self.native_steps[0].block)
+        del self.steps[-len(self.native_steps) :]
 
     def end_as_kept(self, library: str | None = None) -> None:
         classes = [step.cpp_class for step in self.native_steps if step.cpp_class]
@@ -66,19 +80,24 @@ class Search:
         for trail in self._trails:
             yield from self._arrive(trail)
         while self._open:
-            lengths = [(trail, len(trail.steps)) for trail in self._open]
+            unmoved = [(trail, trail.moves) for trail in self._open]
+            began = time.monotonic()
             for start, end in self._everywhere():
                 yield from self._search(piece, start, end, self._open)
-                lengths = [(trail, n) for trail, n in lengths if not trail.keeper and len(trail.steps) == n]
-                if not lengths:
+                unmoved = [(trail, n) for trail, n in unmoved if not trail.keeper and trail.moves == n]
+                if not unmoved:
                     break
-            for trail, _ in lengths:
+            for trail, _ in unmoved:
                 if any(things.at(step.address) != step for step in trail.steps):
                     self._trails.remove(trail)
-                elif trail.met_itself:
+                elif trail.doubtful or len(trail.dead_ends) >= _MOST_DEAD_ENDS:
                     trail.end_as_kept()
-                else:
+                elif trail.types and trail.native_steps:
+                    trail.turn_back()
+                elif trail.passes_in_vain or time.monotonic() - began < _BRIEF_SECONDS:
                     trail.keeper = "nothing"
+                else:
+                    trail.passes_in_vain += 1
 
     def results(self) -> list[list[Any]]:
         """As far as they have got. Those that end alike are given as one."""
@@ -99,7 +118,7 @@ class Search:
         is_native = not trail.types and any(step.block.allocator == "malloc" for step in trail.steps[1:])
         classes = tuple(dict.fromkeys(step.cpp_class.name for step in trail.steps if step.cpp_class))
         return (
-            trail.keeper or ("native" if is_native else "unknown"),
+            trail.keeper or ("nothing" if trail.passes_in_vain else "native" if is_native else "unknown"),
             tuple(trail.types),
             classes,
             trail.library,
@@ -149,20 +168,30 @@ class Search:
             is_extension = mapping and mapping.inode and not (python and python.is_interpreter(mapping))
             trail.end_as_kept(os.path.basename(mapping.path) if mapping and is_extension else None)
             return True
-        if owner.block.free or owner.block == trail.steps[-1].block:
+        last = trail.steps[-1]
+        if owner.block.free or owner.block == last.block or owner.block in trail.dead_ends:
             return False
         if python and owner.type_address and python.is_weak(owner.address):
             return False
-        if any(step.block == owner.block for step in trail.steps):
-            trail.met_itself = True
+        # The unused end of one of Python's small tables often has an old pointer into another.
+        between_tables = _is_table(owner) and _is_table(last)
+        if between_tables or any(step.block == owner.block for step in trail.steps):
+            trail.doubtful = True
             return False
-        trail.steps.append(owner)
-        trail.met_itself = False
+        through_table = trail.types and len(trail.native_steps) == 1 and owner.type_address
+        if python and through_table and python.lacks(owner.address, trail.steps[-2].address):
+            trail.turn_back()
+            trail.doubtful = True
+        else:
+            trail.steps.append(owner)
+            trail.doubtful, trail.passes_in_vain = False, 0
+        trail.moves += 1
         return True
 
     def _arrive(self, trail: _Trail) -> Iterator[None]:
         python, last = self._things.python, trail.steps[-1]
-        if python and last.type_address and not trail.keeper:
+        if python and last.type_address and not trail.keeper and last is not trail.arrived_at:
+            trail.arrived_at = last
             trail.types.append(self._things.type_name(last))
             if python.is_namespace(last.address):
                 trail.keeper = "python"
@@ -175,6 +204,10 @@ class Search:
                     trail.keeper = "garbage" if proof.collectable else "hidden-cycle"
             if python.heap.reference_count(last.address) > _SHARED_REFERENCES:
                 trail.keeper = trail.keeper or "python"
-        is_long = len(trail.steps) > _MOST_STEPS or len(trail.native_steps) >= _MOST_NATIVE_STEPS
+        is_long = trail.moves >= _MOST_STEPS or len(trail.native_steps) >= _MOST_NATIVE_STEPS
         if is_long and not trail.keeper:
             trail.end_as_kept()
+
+
+def _is_table(thing: Thing) -> bool:
+    return thing.block.allocator == "python" and not thing.type_address

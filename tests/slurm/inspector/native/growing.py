@@ -57,6 +57,38 @@ def cycles_that_are_kept():
     kept.extend(Table() for _ in range(4))
 
 
+class Job:
+    """Two closures share one cell, which is one reference."""
+
+    def __init__(self):
+        self.values = bytearray(b"x") * 1_000_000
+        self.start, self.stop = lambda: self, lambda: self
+
+
+def closures():
+    gc.set_threshold(1_000_000)
+    for _ in range(4):
+        Job()
+
+
+def closures_that_are_kept():
+    kept.extend(Job() for _ in range(4))
+
+
+def fail():
+    values = bytearray(b"x") * 1_000_000
+    try:
+        raise ValueError(len(values))
+    except ValueError as error:
+        last_error = error  # noqa: F841
+
+
+def exceptions():
+    gc.set_threshold(1_000_000)
+    for _ in range(4):
+        fail()
+
+
 def cycles_through_arrays():
     import numpy as np
 

@@ -17,6 +17,7 @@ from jobmem_analysis.reports.wording.contents import contents_lines
 from jobmem_exporter.base.units import MIB
 from jobmem_slurm.inspector.native.looker import ContentsLooker
 from tests.support import need
+from tests.support.pythons import every_python, python_of
 from tests.support.targets import look_at, opened
 
 JOB = Path(__file__).with_name("growing.py")
@@ -36,15 +37,14 @@ extern "C" void step() {
 """
 
 
-def records_of(*arguments, python=sys.executable, cpu_seconds=60):
+def records_of(*arguments, python=sys.executable):
     records = []
     with opened(JOB, *arguments, python=python) as (job, target):
         looker = ContentsLooker(target)
         for step, time_s in enumerate(TIMES_S):
             print(file=job.stdin, flush=True)
             job.stdout.readline()
-            seconds = cpu_seconds if step > 1 else 60
-            looked = look_at(target, looker, time_s, held_bytes=4 * MIB * step, cpu_seconds=seconds)
+            looked = look_at(target, looker, time_s, held_bytes=4 * MIB * step, cpu_seconds=60)
             records += [{"t": time_s, "pid": job.pid, "contents": each} for each in looked]
     return json.loads(json.dumps(records))
 
@@ -79,6 +79,19 @@ def test_each_kind_of_growth_is_told_by_its_own_evidence(growth, mechanism, word
     assert explanation.mechanism == mechanism, text
     assert [each for each in words if each not in text] == [], text
     assert 3 * MIB < explanation.contents.gained_bytes < 6 * MIB
+
+
+@every_python
+def test_lost_objects_and_garbage_are_told_from_kept_ones_in_every_python(release):
+    expected = {
+        "small_objects": "lost-references",
+        "cycles_with_the_collector_off": "gc-disabled",
+        "closures": "uncollected-cycles",
+        "exceptions": "uncollected-cycles",
+        "closures_that_are_kept": None,
+    }
+    found = {name: explained(records_of(name, python=python_of(release)))[0].mechanism for name in expected}
+    assert found == expected
 
 
 def test_classes_are_named_with_their_library_though_it_is_stripped(tmp_path):
