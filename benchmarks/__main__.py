@@ -9,7 +9,7 @@ from pathlib import Path
 QUICKEST_FIRST = (
     "verdicts twins forecast_alert detector_speed synthetic html_report history hpas tcpd long_job kills"
     " slowdown slurm_jobs recorder workloads explain scrape exporter_soak sizing scan"
-    " advised_request recipes post_mortems watch admin_guide"
+    " contents public_reports advised_request recipes post_mortems watch admin_guide"
 )
 PUBLIC_FOLDERS = {"hpas": "traces", "tcpd": "tcpd", "history": "eager"}
 NEED_ROOT = {
