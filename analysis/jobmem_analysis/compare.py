@@ -4,12 +4,20 @@ from dataclasses import dataclass, replace
 
 from jobmem_analysis.model.columns import job_series, peak, values
 from jobmem_analysis.model.comparison import Change, Outcome
-from jobmem_analysis.model.diagnosis import HOST_MEMORY, Diagnosis, NodeDiagnosis, Resource, TaskDiagnosis
+from jobmem_analysis.model.diagnosis import (
+    HOST_MEMORY,
+    Diagnosis,
+    NodeDiagnosis,
+    Pace,
+    Resource,
+    TaskDiagnosis,
+)
 from jobmem_analysis.model.growth import Growth
 from jobmem_analysis.results import Comparison
 from jobmem_analysis.verdict.clues import Clues
 from jobmem_analysis.verdict.judge import judge
-from jobmem_analysis.verdict.thresholds import BYTES, COUNT, GPU_BYTES, LARGE_BYTES, Scale
+from jobmem_analysis.verdict.thresholds import BYTES, COUNT, GPU_BYTES, Scale
+from jobmem_exporter.base.units import MIB
 
 SCALES: dict[Resource, Scale] = {
     "memory": BYTES,
@@ -20,6 +28,8 @@ SCALES: dict[Resource, Scale] = {
 }
 # Two runs of one program differ by less than this factor, as the load on their machines differs.
 SAME_WITHIN = 4 / 3
+# Between runs that do not grow, a smaller difference of peaks is no change.
+NOTABLE_BYTES = 64 * MIB
 # A run of this share of the leaking run's length is as good as long enough to clear the leak.
 AS_LONG = 0.9
 # For a shorter run, these multiples of its length are tried to find how long would be enough.
@@ -32,6 +42,7 @@ class _Leak:
     node: NodeDiagnosis
     growth: Growth
     rate: float
+    pace: Pace | None
 
     def rate_at(self, age: float) -> float | None:
         """Its rate had the run ended then, or `None` if the curve would not have shown it yet."""
@@ -76,9 +87,10 @@ def _fastest_leak(diagnosis: Diagnosis, resource: Resource) -> _Leak | None:
     kinds = HOST_MEMORY if resource == "memory" else {resource}
     leaks = []
     for node in diagnosis.nodes:
-        if found := [f.growth for f in node.findings if f.verdict == "leak" and f.resource in kinds]:
+        if found := [f for f in node.findings if f.verdict == "leak" and f.resource in kinds]:
+            rate = sum(finding.rate_per_second or 0 for finding in found)
             leaks.append(
-                _Leak(resource, node, found[0], sum(growth.rate_per_second or 0 for growth in found))
+                _Leak(resource, node, found[0].growth, rate, found[0].pace if len(found) == 1 else None)
             )
     return max(leaks, key=lambda leak: leak.rate, default=None)
 
@@ -87,7 +99,7 @@ def _change(resource: Resource, before: Diagnosis, after: Diagnosis) -> Change |
     old, new = _fastest_leak(before, resource), _fastest_leak(after, resource)
     if old and new:
         rates = _at_the_same_age(old, new)
-        return Change(resource, _by_ratio(*rates), *rates)
+        return Change(resource, _by_ratio(*(_per_unit(old, new) or rates)), *rates)
     leak = old or new
     if not leak:
         return None
@@ -129,6 +141,14 @@ def _like_growth(leak: _Leak, clean: Diagnosis) -> float | None:
         if SAME_WITHIN * episode.amount > amount and SAME_WITHIN**2 * episode.working_seconds > seconds
     ]
     return max(rates, default=None)
+
+
+def _per_unit(old: _Leak, new: _Leak) -> tuple[float, float] | None:
+    """Growth per epoch or step, if both runs marked them. The machine's speed does not change that."""
+    if not old.pace or not new.pace or old.pace.unit != new.pace.unit:
+        return None
+    first, second = old.pace.amount_per_unit, new.pace.amount_per_unit
+    return (first, second) if first and second else None
 
 
 def _at_the_same_age(old: _Leak, new: _Leak) -> tuple[float, float]:
@@ -173,7 +193,7 @@ def _by_peak(before: Diagnosis, after: Diagnosis) -> Outcome:
     if not old or not new:
         return "unchanged"
     grew = (before if old > new else after).verdict == "levelled-off"
-    return _by_ratio(old, new) if grew or abs(old - new) >= LARGE_BYTES[0] else "unchanged"
+    return _by_ratio(old, new) if grew or abs(old - new) >= NOTABLE_BYTES else "unchanged"
 
 
 def _by_ratio(before: float, after: float) -> Outcome:

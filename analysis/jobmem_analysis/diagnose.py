@@ -20,8 +20,7 @@ from jobmem_analysis.model.diagnosis import GRAVEST_FIRST, NodeDiagnosis, TaskDi
 from jobmem_analysis.model.growth import WORST_FIRST
 from jobmem_analysis.model.run import Run, Task, Track
 from jobmem_analysis.verdict.clues import clues_of
-from jobmem_analysis.verdict.held import judge_held, ran_out
-from jobmem_analysis.verdict.judge import judge
+from jobmem_analysis.verdict.judge import judge, judge_held, ran_out
 from jobmem_analysis.verdict.severity import severity
 from jobmem_analysis.verdict.thresholds import GPU_BYTES
 from jobmem_exporter.base.errors import InputError

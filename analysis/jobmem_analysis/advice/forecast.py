@@ -8,6 +8,7 @@ from jobmem_analysis.model.diagnosis import Forecast, Resource
 from jobmem_analysis.model.growth import Growth, growth_window
 from jobmem_analysis.model.inspection.holders import Progress
 from jobmem_analysis.model.run import Task, Track
+from jobmem_analysis.verdict.thresholds import RATE_MARGIN
 
 
 def forecast(growth: Growth, limit_bytes: int | None, task: Task, killed: bool) -> Forecast | None:
@@ -32,9 +33,17 @@ def with_need(progress: Progress | None, growth: Growth) -> Progress | None:
         return progress
     if growth.verdict != "leak" or growth.rule == "heap-rises":
         return progress
-    since_seconds = growth_window(growth)[1] - (progress.time_s or growth.end_seconds)
+    start, end = growth_window(growth)
+    since_seconds = end - (progress.time_s or end)
     left_seconds = max(0.0, (progress.total - progress.done) / progress.per_second - since_seconds)
-    slowest, fastest = (growth.level + growth.swing + rate * left_seconds for rate in growth.rate_range)
+    # The loop's pace is a mean too, so a machine whose load varies does not widen the range.
+    mean = (growth.amount or 0.0) / (end - start)
+    rates = (
+        growth.rate_range
+        if growth.shape == "accelerating"
+        else (mean * (1 - RATE_MARGIN), mean * (1 + 2 * RATE_MARGIN))
+    )
+    slowest, fastest = (growth.level + growth.swing + rate * left_seconds for rate in rates)
     return replace(progress, needed_bytes_range=(slowest, fastest))
 
 

@@ -36,7 +36,10 @@ def pace_of(marks: tuple[Mark, ...], growth: Growth) -> Pace | None:
     unit = max(
         periods, key=lambda unit: (periods[unit] > 0.8 * longest, bool(_NUMBER.search(repeats[unit][0].text)))
     )
-    return Pace(began_at, unit, growth.rate_per_second * periods[unit])
+    # The period is a mean over the growth, so the rate must be one too.
+    by_mean = growth.shape == "steady" and growth.amount
+    rate = (growth.amount or 0.0) / (end - start) if by_mean else growth.rate_per_second
+    return Pace(began_at, unit, rate * periods[unit])
 
 
 def _units(marks: list[Mark]) -> int:

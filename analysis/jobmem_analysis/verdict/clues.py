@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from jobmem_analysis.changepoints.fit import median
-from jobmem_analysis.model.columns import last, values
+from jobmem_analysis.model.columns import Floats, last, values
 from jobmem_analysis.model.inspection import Inspection
 from jobmem_analysis.model.inspection.contents import HeapTrend
 from jobmem_analysis.model.inspection.stacks import StackSample
@@ -68,7 +68,7 @@ def clues_of(task: Task, track: Track) -> Clues:
         completed=task.ending == "completed",
         refusal=task.refusal if task.refusal and not task.refusal.on_gpu else None,
         limit=last(values(track.job, "limit_bytes")),
-        imported_seconds=imported if stacks or imported <= edge else -math.inf,
+        imported_seconds=imported if imported <= (end - edge if stacks else edge) else -math.inf,
         loaded_seconds=loaded if loaded <= edge else -math.inf,
         exit_seconds=exited if exited >= end - edge and task.ending != "oom-kill" else math.inf,
         epochs_seconds=_epochs(track.marks, end),
@@ -87,7 +87,7 @@ def _imports_end(stacks: list[StackSample]) -> float:
     return end
 
 
-def _libraries_mapped(seconds: np.ndarray, mapped: np.ndarray) -> float:
+def _libraries_mapped(seconds: Floats, mapped: Floats) -> float:
     """With no stacks, imports show as mapped files, which a buffer is not."""
     if not np.isfinite(mapped).any():
         return -math.inf
@@ -125,5 +125,5 @@ def _epochs(marks: tuple[Mark, ...], end: float) -> tuple[float, ...]:
         for name, times in repeats.items()
         if len(times) >= limits.BYTES.steps and ("epoch" in name or times[-1] - times[0] > end / 2)
     ]
-    times = min(series, key=len, default=[])
+    times = min(series, key=len, default=list[float]())
     return (*times, min(end, 2 * times[-1] - times[-2])) if times else ()

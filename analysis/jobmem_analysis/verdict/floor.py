@@ -104,7 +104,7 @@ def _teeth(level: Floats, least: float) -> Teeth | None:
         return None
     found = stretches(above > limits.RESTING * ndimage.maximum_filter1d(above, len(level) // 8 | 1))
     heights = np.array([above[tooth].max() for tooth in found])
-    if len(found) < limits.TEETH or (height := float(np.sort(heights)[-limits.TEETH])) < least:
+    if len(found) < limits.SEVERAL or (height := float(np.sort(heights)[-limits.SEVERAL])) < least:
         return None
     widths = np.array([tooth.stop - tooth.start for tooth in found])[
         (heights > height / 2) & (limits.RESTING * heights <= height)
@@ -121,7 +121,7 @@ def _lowest_points(seconds: Floats, lows: Floats, teeth: Teeth) -> Indices:
     opened = ndimage.grey_opening(heights, size=(size,), mode="constant", cval=-np.inf)
     touching = np.flatnonzero(heights <= opened)
     line = np.interp(seconds, seconds[touching], lows[touching])
-    near: Indices = np.flatnonzero(lows - line <= limits.RATE_MARGIN * teeth.height)
+    near: Indices = np.flatnonzero(lows - line <= limits.SLIGHT * teeth.height)
     if len(near) > limits.EDGE_SHARE * len(lows):  # Between spikes it is in view, however it bends.
         plain = ndimage.grey_opening(lows, size=(size,), mode="constant", cval=-np.inf)
         near = np.union1d(near, np.flatnonzero(lows <= plain))
@@ -134,4 +134,4 @@ def _lowest_points(seconds: Floats, lows: Floats, teeth: Teeth) -> Indices:
         np.minimum.accumulate(lows[::-1])[::-1] > line[-1] + limits.TOOTH_NOISES * teeth.height
     )
     near = np.union1d(near, np.arange(near[-1], len(lows))) if len(beyond) >= limits.RISE_POINTS else near
-    return near if len(near) >= limits.TEETH else np.arange(len(lows))
+    return near if len(near) >= limits.SEVERAL else np.arange(len(lows))

@@ -1,6 +1,7 @@
 """Evidence from the job's own marks and from what the inspector saw, which a curve cannot give."""
 
 from collections import defaultdict
+from dataclasses import replace
 
 import numpy as np
 
@@ -25,7 +26,15 @@ def epoch_rise(window: Window, clues: Clues, scale: limits.Scale) -> Rise | None
         return None
     rise = Rise.through(window.seconds[starts[:-1]], floors, "stepwise")
     onset, end = window.clock(clues.epochs_seconds[0]), window.clock(clues.epochs_seconds[-1])
-    return Rise(onset, end, rise.rate * (end - onset), rise.rate, rise.rate_range, "stepwise")
+    return Rise(
+        onset,
+        end,
+        rise.rate * (end - onset),
+        rise.level + rise.rate * (end - rise.end_seconds),
+        rise.rate,
+        rise.rate_range,
+        "stepwise",
+    )
 
 
 def holder_rise(window: Window, clues: Clues, scale: limits.Scale) -> Rise | None:
@@ -33,7 +42,7 @@ def holder_rise(window: Window, clues: Clues, scale: limits.Scale) -> Rise | Non
     level, rises = float(window.values[-1]), []
     for holder in clues.inspection.holders if clues.inspection else ():
         seconds, amounts = _kept(holder, window, clues)
-        if holder.bound_items or len(seconds) < limits.BYTES.steps:
+        if _has_bound(holder) or len(seconds) < limits.BYTES.steps:
             continue
         items = holder.series.get("items")
         numbers = "anon" in clues.kinds and items and np.ptp(amounts) < limits.ITEM_BYTES * np.ptp(items)
@@ -46,8 +55,11 @@ def holder_rise(window: Window, clues: Clues, scale: limits.Scale) -> Rise | Non
         # If the whole is plainly not growing, the object is only being handed data that others held.
         late = window.seconds >= (rise.onset_seconds + rise.end_seconds) / 2
         whole = slope(window.seconds[late], window.lows[late])
-        if whole.rate + 3 * whole.error > rise.rate / 2 and rise.rate * limits.DOUBLING_SECONDS > level:
-            rises.append(rise)
+        if (
+            whole.rate + limits.ERRORS * whole.error > rise.rate / 2
+            and rise.rate * limits.DOUBLING_SECONDS > level
+        ):
+            rises.append(replace(rise, end_seconds=float(window.seconds[-1]), level=level))
     return max(rises, key=lambda rise: rise.rate, default=None)
 
 
@@ -56,7 +68,7 @@ def bounded_rate(window: Window, clues: Clues, rise: Rise) -> float:
     total = 0.0
     for holder in clues.inspection.holders if clues.inspection else ():
         seconds, amounts = _kept(holder, window, clues)
-        if holder.bound_items and len(seconds) > 1 and seconds[-1] > rise.onset_seconds:
+        if _has_bound(holder) and len(seconds) > 1 and seconds[-1] > rise.onset_seconds:
             recent = max(
                 0, min(len(seconds) - 2, int(seconds.searchsorted(rise.end_seconds - rise.seconds / 2)))
             )
@@ -92,6 +104,14 @@ def grew_in_heap(clues: Clues, level: float) -> bool:
         return False
     censuses = [each for each in clues.inspection.contents if each.pid == clues.heap.pid]
     return not any((each.malloc_bytes or 0) > (each.gained_bytes or np.inf) / 2 for each in censuses[-1:])
+
+
+def _has_bound(holder: HolderHistory) -> bool:
+    """One that no job would live to reach is none."""
+    items, seconds = holder.series.get("items", (0.0,)), holder.times_s[-1] - holder.times_s[0]
+    if not holder.bound_items or items[-1] <= items[0]:
+        return bool(holder.bound_items)
+    return (holder.bound_items - items[-1]) * seconds < (items[-1] - items[0]) * limits.DOUBLING_SECONDS
 
 
 def _kept(holder: HolderHistory, window: Window, clues: Clues) -> tuple[Floats, Floats]:

@@ -1,11 +1,12 @@
-"""`judge`: whether one series leaks, levelled off or is stable."""
+"""Whether one series leaks, levelled off or is stable."""
 
 from dataclasses import replace
 
 import numpy as np
 
-from jobmem_analysis.model.columns import Floats
+from jobmem_analysis.model.columns import Floats, kill_rows, last, saw_kill, values
 from jobmem_analysis.model.growth import Episode, Growth
+from jobmem_analysis.model.run import Task, Track
 from jobmem_analysis.verdict import rules
 from jobmem_analysis.verdict import thresholds as limits
 from jobmem_analysis.verdict.clues import Clues
@@ -15,11 +16,11 @@ from jobmem_analysis.verdict.window import work_window
 
 
 def judge(
-    seconds: Floats, values: Floats, scale: limits.Scale, clues: Clues, lows: Floats | None = None
+    seconds: Floats, series: Floats, scale: limits.Scale, clues: Clues, lows: Floats | None = None
 ) -> Growth:
     """The series is in time order, and NaN is a missing sample. `lows` is the least in each interval."""
     scale = scale.under(clues.limit)
-    window = work_window(seconds, values, values if lows is None else lows, scale, clues)
+    window = work_window(seconds, series, series if lows is None else lows, scale, clues)
     seen = Evidence(window, scale, clues)
     rule, ruling = next(
         (rule, ruling) for rule in (*rules.RULES, rules.UNEXPLAINED) if (ruling := rule.test(seen))
@@ -31,7 +32,7 @@ def judge(
         level=float(window.values[-1]) if len(window.seconds) else None,
         rule=rule.name,
         mechanism=rule.mechanism,
-        jump=seen.jump if len(window.seconds) else None,
+        jump=seen.jump,
     )
     if not window.can_be_judged:
         return growth
@@ -62,6 +63,49 @@ def judge(
     return growth
 
 
+def _was_killed(task: Task, track: Track) -> bool:
+    """Where no node's counter shows the kill, any of them may be the one."""
+    return task.ending == "oom-kill" and (saw_kill(track) or not any(map(saw_kill, task.tracks)))
+
+
+def ran_out(task: Task, track: Track, clues: Clues) -> bool:
+    """Whether it was killed for memory, was refused some, or failed with its JVM's heap full."""
+    heap = clues.heap if task.ending == "failed" and clues.heap and clues.heap.state == "rising" else None
+    return (
+        _was_killed(task, track)
+        or clues.refusal is not None
+        or bool(heap and heap.most_bytes and heap.last_bytes > (1 - limits.RESTING) * heap.most_bytes)
+    )
+
+
+def judge_held(task: Task, track: Track, clues: Clues) -> tuple[Growth, Clues]:
+    """With the clues that held for the stretch that was judged.
+
+    A job's shell may live on after its work was killed, which is no recovery. Or it may go on to work that
+    leaks. So the first stretch decides, unless only the longest later one leaks.
+    """
+    seconds, held, lows, limit_bytes = (
+        values(track.job, name) for name in ("time_s", "held_bytes", "held_min_bytes", "limit_bytes")
+    )
+    kills = kill_rows(track) if task.ending in ("oom-kill", "running") else []
+
+    def stretch(rows: slice, killed: bool) -> tuple[Growth, Clues]:
+        known = replace(clues, killed=killed, limit=last(limit_bytes[rows]))
+        return judge(seconds[rows], held[rows], limits.BYTES, known, lows[rows]), known
+
+    # The row that shows the kill still belongs to the work, unless the memory had gone by then.
+    end = kills[0] + bool(held[kills[0]] > held[kills[0] - 1]) if kills else None
+    first = stretch(slice(end), _was_killed(task, track) or clues.refusal is not None)
+    if first[0].verdict != "leak" and kills:
+        start, end = max(
+            zip(kills, [*kills[1:], len(seconds)], strict=True), key=lambda pair: pair[1] - pair[0]
+        )
+        later, known = stretch(slice(start, end), end < len(seconds))
+        if later.verdict == "leak":
+            return replace(later, from_start=False), known
+    return first
+
+
 def _on_the_wall(seen: Evidence, episode: Episode) -> Episode:
     wall = seen.window.wall
     return replace(episode, start_seconds=wall(episode.start_seconds), end_seconds=wall(episode.end_seconds))
@@ -69,9 +113,8 @@ def _on_the_wall(seen: Evidence, episode: Episode) -> Episode:
 
 def _with_rise(growth: Growth, seen: Evidence, rise: Rise) -> Growth:
     window = seen.window
-    stopped = growth.rule == "each-epoch"
-    end = rise.end_seconds if stopped else float(window.seconds[-1])
-    level = seen.level_after(rise) + rise.rate * (end - rise.end_seconds)
+    end = rise.end_seconds if growth.rule == "each-epoch" else float(window.seconds[-1])
+    level = rise.level + rise.rate * (end - rise.end_seconds)
     recent = (window.seconds >= (rise.onset_seconds + end) / 2) & (window.seconds <= end)
     above = window.values[recent] - (level + rise.rate * (window.seconds[recent] - end))
     # Growth within a step gives nothing back, and is no swing.
@@ -87,7 +130,7 @@ def _with_rise(growth: Growth, seen: Evidence, rise: Rise) -> Growth:
         amount=rise.amount,
         level=level,
         swing=float(swing),
-        from_start=bool(rise.onset_seconds <= seen.started_seconds + limits.RATE_MARGIN * window.span),
+        from_start=seen.began_at_start(rise),
     )
 
 

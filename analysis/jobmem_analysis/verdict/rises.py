@@ -21,6 +21,8 @@ class Rise:
     onset_seconds: float
     end_seconds: float
     amount: float
+    level: float
+    """Under the teeth, where it ends."""
     rate: float
     rate_range: tuple[float, float]
     shape: Shape = "steady"
@@ -38,14 +40,22 @@ class Rise:
         amount = float(values[-1] - values[0])
         rate = amount / float(seconds[-1] - seconds[0])
         margin = min(2 * slope(seconds, values).error, rate / 2)
-        return cls(float(seconds[0]), float(seconds[-1]), amount, rate, _range(rate, margin), shape)
+        return cls(
+            float(seconds[0]),
+            float(seconds[-1]),
+            amount,
+            float(values[-1]),
+            rate,
+            _range(rate, margin),
+            shape,
+        )
 
 
-def final_rise(floor: Floor, scale: limits.Scale, started_seconds: float, span: float) -> Rise | None:
+def final_rise(floor: Floor, scale: limits.Scale, started_seconds: float) -> Rise | None:
     """The longest rise that starts at a change point and holds its pace; failing that, one that fades."""
-    found = []
+    found, span = [], floor.window.span
     for first in np.unique(floor.grid.searchsorted(floor.seconds[floor.edges[:-1]] - 1e-9)):
-        if rise := _rise_from(floor, int(first), scale, started_seconds, span):
+        if rise := _rise_from(floor, int(first), scale, started_seconds):
             if not rise.fading and not rise.interrupted and rise.seconds >= limits.LASTING_SHARE * span:
                 return rise
             found.append(rise)
@@ -95,7 +105,7 @@ def _without_steps(tail: _Tail, floor: Floor, most_steps: float = math.inf) -> _
     return _Tail(gains, t, y - mean_y + line.rate * mean_t, line)
 
 
-def _rise_from(floor: Floor, first: int, scale: limits.Scale, started: float, span: float) -> Rise | None:
+def _rise_from(floor: Floor, first: int, scale: limits.Scale, started: float) -> Rise | None:
     grid, fit = floor.grid[first:], floor.fit[first:]
     seconds = float(grid[-1] - grid[0])
     if len(grid) < limits.RISE_POINTS or seconds < limits.RISE_SECONDS or fit[-1] - fit.min() < scale.least:
@@ -129,10 +139,11 @@ def _rise_from(floor: Floor, first: int, scale: limits.Scale, started: float, sp
         float(grid[rises[0].start]),
         float(grid[-1]),
         amount,
+        float(fit[-1]),
         line.rate,
         _range(line.rate, line.rate / len(rises) if stepwise else 2 * line.error),
         "stepwise" if stepwise else "steady",
-        _is_fading(tail, seconds / span, follows_growth),
+        _is_fading(tail, seconds / floor.window.span, follows_growth),
         not stepwise and (lone_rest or rises[0].start > limits.STEP_SHARE * len(grid)),
     )
     return rise if stepwise or ragged else _with_pace(rise, tail)
@@ -210,7 +221,7 @@ def episodes_in(floor: Floor, scale: limits.Scale, started_seconds: float) -> li
     rising = gains > limits.RESTING**2 * np.ptp(fit[len(fit) // 20 :]) / len(fit)
     # A rise goes on through a brief rest, but not through a fall.
     bridged = ndimage.binary_closing(rising, np.ones(max(1, round(limits.STEP_SHARE * len(fit))), bool))
-    rises = stretches(rising | (bridged & (gains > -limits.RATE_MARGIN * np.ptp(fit))))
+    rises = stretches(rising | (bridged & (gains > -limits.SLIGHT * np.ptp(fit))))
     found = [_episode(floor, *_gradual_part(gains, rise), scale, started_seconds) for rise in rises]
     steps = [rise for rise in rises if grid[rise.start] > started_seconds and gains[rise].sum() > scale.least]
     if len(steps) >= scale.steps and not any(found):
@@ -218,7 +229,7 @@ def episodes_in(floor: Floor, scale: limits.Scale, started_seconds: float) -> li
         if fit[end] - fit[start] > sum(gains[step].sum() for step in steps) / limits.ALIKE:
             found = [_episode(floor, start, end, scale, started_seconds, stepwise=True)]
     episodes = [episode for episode in found if episode]
-    return episodes if sum(episode.released for episode in episodes) < limits.TEETH else []
+    return episodes if sum(episode.released for episode in episodes) < limits.SEVERAL else []
 
 
 def _gradual_part(gains: Floats, rise: slice) -> tuple[int, int]:

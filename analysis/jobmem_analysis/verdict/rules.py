@@ -1,6 +1,7 @@
 """The rules, in order. The first that holds gives the verdict, and says why."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -67,21 +68,21 @@ def _one_call(seen: Evidence) -> Ruling | None:
 
 
 def _jump(seen: Evidence) -> Ruling | None:
-    jump, top = seen.jump, max(seen.clues.limit or 0, seen.window.values.max())
-    grown = seen.rise.amount if seen.rise and seen.is_lasting else 0
-    if jump and top - jump.from_bytes > grown and not _steps(seen):
-        return Ruling("One sudden need took it to the limit, not a gradual growth.")
-    return None
+    if not seen.jump or seen.steps_to_kill >= limits.SEVERAL:
+        return None
+    jumped = max(seen.clues.limit or 0, seen.window.values.max()) - seen.jump.from_bytes
+    if seen.rise and seen.is_lasting and seen.rise.amount > jumped:
+        return None
+    return Ruling("One sudden need took it to the limit, not a gradual growth.")
 
 
 def _heap_rises(seen: Evidence) -> Ruling | None:
     heap = seen.clues.heap
     if not heap or heap.state != "rising":
         return None
-    seconds = np.array(
-        [seen.window.clock(heap.since_s), seen.window.clock(heap.since_s) + heap.until_s - heap.since_s]
-    )
+    seconds = seen.window.clock(heap.since_s) + np.array([0, heap.until_s - heap.since_s])
     rise = Rise.through(seconds, np.array([heap.first_bytes, heap.last_bytes]))
+    rise = replace(rise, end_seconds=float(seen.window.seconds[-1]), level=float(seen.window.values[-1]))
     return Ruling("The JVM's collections left more alive each time.", rise)
 
 
@@ -113,49 +114,23 @@ def _holder_rises(seen: Evidence) -> Ruling | None:
     return Ruling("An object with no bound was larger at every reading.", rise) if rise else None
 
 
-def _is_growing(seen: Evidence) -> bool:
-    """Whether the curve's own rise is a leak: it lasts, is new, and lifts the troughs and the peaks alike."""
-    if not seen.rise or not seen.is_lasting:
-        return False
-    if seen.clues.killed:
-        return not seen.rise.fading or seen.rise.onset_seconds > seen.started_seconds
-    return not (seen.rise.fading or _is_settling(seen) or seen.was_given_back_before or _is_only_teeth(seen))
-
-
-def _is_settling(seen: Evidence) -> bool:
-    rise = seen.rise
-    return rise is not None and any(
-        not each.released
-        and 0 <= rise.end_seconds - each.end_seconds < limits.SETTLING_SECONDS
-        and rise.amount < limits.SETTLING_SHARE * each.amount
-        for each in seen.ended_episodes
-    )
-
-
-def _is_only_teeth(seen: Evidence) -> bool:
-    return seen.stays_level(np.minimum) or seen.stays_level(np.maximum)
-
-
 def _lasting_rise(seen: Evidence) -> Ruling | None:
-    return Ruling("It grew up to the end, with no sign of a bound.", seen.rise) if _is_growing(seen) else None
-
-
-def _steps(seen: Evidence) -> Ruling | None:
-    """Too few for a habit, but a kill cut them short."""
-    if not seen.clues.killed or _is_growing(seen):
+    rise = seen.rise
+    if not rise or not seen.is_lasting:
         return None
-    grid, fit = seen.floor.grid, seen.floor.fit
-    top = max(seen.clues.limit or 0, fit[-1])
-    steps = np.diff(np.append(fit[grid >= seen.started_seconds], top))
-    steps = np.add.reduceat(
-        steps, np.flatnonzero(np.diff(steps > seen.enough, prepend=~(steps[:1] > seen.enough)))
-    )
-    alike = np.count_nonzero(steps > max(steps.max() / 2, limits.NOTABLE_SHARE * top / 2))
-    if alike < limits.TEETH or steps.min() < -steps.max() / 2:
+    if seen.clues.killed:  # Then only a warm-up is given the benefit of the doubt.
+        excused = rise.fading and seen.began_at_start(rise)
+    else:
+        excused = rise.fading or seen.is_settling or seen.has_precedent or seen.is_only_teeth
+    return None if excused else Ruling("It grew up to the end, with no sign of a bound.", rise)
+
+
+def _steps_to_limit(seen: Evidence) -> Ruling | None:
+    if seen.steps_to_kill < limits.SEVERAL:
         return None
     return Ruling(
-        f"It rose to the limit in {alike} like steps. They may be phases of the work, or a leak at each"
-        " epoch; a run with more memory would show whether they go on."
+        f"It rose to the limit in {seen.steps_to_kill} like steps. They may be phases of the work, or a leak"
+        " at each epoch; a run with more memory would show whether they go on."
     )
 
 
@@ -168,49 +143,38 @@ def _killed(seen: Evidence) -> Ruling | None:
 
 
 def _teeth_only(seen: Evidence) -> Ruling | None:
-    return (
-        Ruling("Only the swings changed: its troughs or its peaks stayed level.")
-        if _is_only_teeth(seen)
-        else None
-    )
+    if not seen.is_only_teeth:
+        return None
+    return Ruling("Only the swings changed: its troughs or its peaks stayed level.")
 
 
 def _fading(seen: Evidence) -> Ruling | None:
-    rise, fit = seen.rise, seen.floor.fit
-    if not rise or not rise.fading or _is_settling(seen) or fit[-1] - fit[-len(fit) // 5] < seen.enough / 2:
+    if not seen.rise or not seen.rise.fading or seen.is_settling:
         return None
-    return Ruling(
-        "It is still growing, but ever more slowly. A run twice as long would show whether it stops.", rise
-    )
+    fit = seen.floor.fit
+    if fit[-1] - fit[-len(fit) // limits.RISE_POINTS] < seen.enough / 2:
+        return None
+    reason = "It is still growing, but ever more slowly. A run twice as long would show whether it stops."
+    return Ruling(reason, seen.rise)
 
 
 def _repeated(seen: Evidence) -> Ruling | None:
-    if not seen.was_given_back_before or not seen.is_lasting or seen.floor.tooth_height:
+    if not seen.has_precedent or not seen.is_lasting or seen.floor.tooth_height:
         return None
-    return Ruling(
-        "It is growing, but gave a like rise back once before. A longer run would show whether that recurs.",
-        seen.rise,
+    reason = (
+        "It is growing, but gave a like rise back once before. A longer run would show whether that recurs."
     )
+    return Ruling(reason, seen.rise)
 
 
 def _brief_rise(seen: Evidence) -> Ruling | None:
-    rise = seen.rise
-    long_enough = rise and (seen.clues.running or rise.seconds > limits.STEP_SHARE * seen.window.span)
-    rising = (
-        long_enough
-        and not rise.fading
-        and not seen.is_lasting
-        and not seen.was_given_back_before
-        and not _is_settling(seen)
-        if rise
-        else False
-    )
-    if rising or len(seen.ended_episodes) < len(seen.episodes):
-        return Ruling(
-            "It was rising at the end, but too briefly or unevenly to call. A longer run would settle it.",
-            rise,
-        )
-    return None
+    rise, clues = seen.rise, seen.clues
+    rising = len(seen.ended_episodes) < len(seen.episodes)
+    if rise and not (seen.is_lasting or rise.fading or seen.has_precedent or seen.is_settling):
+        step_seconds = min(limits.STEP_SHARE * seen.window.span, limits.LASTING_SECONDS[1 + clues.completed])
+        rising |= clues.running or rise.seconds > step_seconds
+    reason = "It was rising at the end, but too briefly or unevenly to call. A longer run would settle it."
+    return Ruling(reason, rise) if rising else None
 
 
 def _stopped(seen: Evidence) -> Ruling | None:
@@ -219,7 +183,7 @@ def _stopped(seen: Evidence) -> Ruling | None:
 
 def _level(seen: Evidence) -> Ruling | None:
     half = seen.window.span / 2
-    if (seen.recent.rate - 3 * seen.recent.error) * half < seen.enough:
+    if (seen.recent.rate - limits.ERRORS * seen.recent.error) * half < seen.enough:
         return Ruling("Apart from changes of phase, its second half shows no growth that matters.")
     return None
 
@@ -239,7 +203,7 @@ RULES = (
     Rule("lasting-rise", "leak", _lasting_rise),
     Rule("each-epoch", "leak", _each_epoch),
     Rule("holder-rises", "leak", _holder_rises),
-    Rule("steps-to-limit", "inconclusive", _steps),
+    Rule("steps-to-limit", "inconclusive", _steps_to_limit),
     Rule("killed", "inconclusive", _killed),
     Rule("teeth-only", "stable", _teeth_only),
     Rule("fading", "inconclusive", _fading),

@@ -11,7 +11,7 @@ LEAST_SAMPLES = 10
 POINTS = 100
 # Where nothing shows when start-up ended, it takes up to this long, but at most a third of the run.
 STARTUP_SECONDS = 15.0
-# A start-up or a wind-up that the processes show, or a wait at the limit, is at most this share of the run.
+# Start-up, winding up, a wait at the limit, a tooth or a rest may each take up to this share of the time.
 EDGE_SHARE = 1 / 3
 # A gap is this many times the spacing around it.
 GAP_SPACINGS = 5
@@ -61,8 +61,9 @@ ERRORS = 3.0
 # No rate is claimed to be known better than this: a job's pace follows the load on its machine.
 RATE_MARGIN = 0.05
 
-# This many like falls are teeth, if they are this many times the noise.
-TEETH = 3
+# This many like falls, steps or samples are no accident.
+SEVERAL = 3
+# A fall of this many times the noise is a tooth.
 TOOTH_NOISES = 4.0
 # Sizes and rates are alike within this factor.
 ALIKE = 1.5

@@ -30,6 +30,9 @@ class Window:
     def can_be_judged(self) -> bool:
         return len(self.seconds) >= limits.LEAST_SAMPLES and self.span >= limits.LEAST_SECONDS
 
+    def last(self, share: float) -> "Window":
+        return self[int(self.seconds.searchsorted(self.seconds[-1] - share * self.span)) :]
+
     def wall(self, seconds: float) -> float:
         return float(np.interp(seconds, self.seconds, self.wall_seconds))
 
@@ -48,7 +51,9 @@ def work_window(t: Floats, y: Floats, lows: Floats, scale: limits.Scale, clues: 
     def cut(start: int | None, end: int | None) -> Window:
         return part if (part := window[start:end]).can_be_judged else window
 
-    window = cut(None, int(window.seconds.searchsorted(clues.exit_seconds, "right")))
+    working = int(window.seconds.searchsorted(clues.exit_seconds, "right"))
+    if window.values[working:].max(initial=0) <= window.values[:working].max(initial=0) + scale.least:
+        window = cut(None, working)  # An exit sets no record.
     window = cut(int(window.seconds.searchsorted(clues.imported_seconds)), None)
     window = Window(_working_seconds(window), window.wall_seconds, window.values, window.lows)
     window = cut(None, _before_shutdown(window, scale.enough(median(window.values), window.span)))
@@ -59,14 +64,14 @@ def work_window(t: Floats, y: Floats, lows: Floats, scale: limits.Scale, clues: 
 
 def _before_shutdown(window: Window, enough: float) -> int | None:
     """How many samples come before a final fall that is brief, or deep and unbroken."""
-    first = int(window.seconds.searchsorted(window.seconds[-1] - limits.LASTING_SHARE * window.span))
-    t, y = window.seconds[first:], window.values[first:]
+    end = window.last(limits.LASTING_SHARE)
+    t, y, first = end.seconds, end.values, len(window.seconds) - len(end.seconds)
     highest_after = np.maximum.accumulate(y[::-1])[::-1]
     rebound = np.maximum.accumulate((highest_after - y)[::-1])[::-1]
     drop = np.where(rebound <= limits.NOTABLE_SHARE * (y - y[-1]), y - y[-1], 0.0)
     if drop.max() < enough:
         return None
-    top = int(np.flatnonzero(y - y[-1] >= (1 - limits.LEAST_SHARES[1]) * drop.max())[-1])
+    top = int(np.flatnonzero(y - y[-1] >= (1 - limits.SLIGHT) * drop.max())[-1])
     while top and y[top - 1] > y[top] + 2 * noise(y):
         top -= 1
     brief = limits.NOTABLE_SHARE * window.span

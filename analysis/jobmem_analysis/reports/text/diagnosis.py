@@ -51,7 +51,10 @@ def _with_curve(diagnosis: Diagnosis, body: list[Statement], unicode: bool) -> l
     drawn = curve(values(job, "time_s"), amounts, width=16 if merged else 48, ascii_only=not unicode)
     if merged:
         return [Statement("Memory", (f"{drawn}  {body[0].lines[0]}", *body[0].lines[1:])), *body[1:]]
-    return [Statement(label, (f"{drawn}  up to {size(float(np.nanmax(amounts)))}",)), *body]
+    return [
+        Statement(label, (f"{drawn}  up to {size(node.peak_held_bytes or float(np.nanmax(amounts)))}",)),
+        *body,
+    ]
 
 
 def _table(diagnosis: Diagnosis) -> tuple[str, ...]:

@@ -3,6 +3,8 @@
 from jobmem_analysis.model.columns import gpu_capacity, peak, values
 from jobmem_analysis.model.diagnosis import COUNTED, Finding, Group, NodeDiagnosis, Resource
 from jobmem_analysis.model.growth import growth_window
+from jobmem_analysis.model.phases import Visit
+from jobmem_analysis.reports.wording.phases import named
 from jobmem_analysis.verdict.thresholds import GPU_BYTES, NOTABLE_SHARE
 from jobmem_exporter.base.text import counted
 from jobmem_exporter.base.units import count_rate, duration, number, size, size_rate
@@ -18,6 +20,8 @@ RESOURCE_NAMES: dict[Resource, str] = {
     "processes": "processes",
 }
 _MOST_PIDS = 4
+# An onset is known to about this share of the run.
+_ONSET_SHARE = 0.05
 # Processes whose rates are within this factor of one another grow alike.
 _ALIKE_FACTOR = 1.5
 
@@ -30,7 +34,7 @@ def _amount_text(resource: Resource, amount: float) -> str:
     return number(amount) if resource in COUNTED else size(amount)
 
 
-def growth_lines(finding: Finding, attached: bool = False) -> list[str]:
+def growth_lines(finding: Finding, attached: bool = False, phase: Visit | None = None) -> list[str]:
     growth, resource, pace = finding.growth, finding.resource, finding.pace
     rate, amount = (
         rate_text(resource, growth.rate_per_second or 0),
@@ -40,6 +44,8 @@ def growth_lines(finding: Finding, attached: bool = False) -> list[str]:
     if finding.verdict == "leak" or growth.shape:  # It had not stopped.
         outset = "the watch began" if attached else "start-up"
         since = outset if growth.from_start else f"{duration(start)} in"
+        if phase:
+            since = f"{named(phase)} began at {duration(phase.start_seconds)}"
         outlook = ", no sign of levelling off" * (finding.verdict == "leak" and growth.rule != "each-epoch")
         name = "what the JVM keeps" if growth.rule == "heap-rises" else RESOURCE_NAMES[resource]
         lines = [
@@ -53,7 +59,7 @@ def growth_lines(finding: Finding, attached: bool = False) -> list[str]:
             f" from {duration(start)} to {duration(end)}, then {outcome}"
         ]
     terms = []
-    if pace and pace.began_at:
+    if pace and pace.began_at and not (phase and growth.shape):
         terms.append(f'began at "{pace.began_at}"')
     if pace and pace.amount_per_unit:
         terms.append(f"{_amount_text(resource, pace.amount_per_unit)} per {pace.unit}")
@@ -106,6 +112,20 @@ def _group_text(resource: Resource, group: Group, place: str) -> str:
 def _listed(noun: str, numbers: list[int]) -> str:
     shown = " ".join(map(str, numbers[:_MOST_PIDS])) + (" ..." if len(numbers) > _MOST_PIDS else "")
     return f"{noun}{'s' if len(numbers) > 1 else ''} {shown}" if numbers else ""
+
+
+def opening_phase(node: NodeDiagnosis, finding: Finding) -> Visit | None:
+    """The phase with which a growth began, unless it began with the job."""
+    start, end = growth_window(finding.growth)
+    visits = [visit for phase in node.phases for visit in phase.visits]
+    visit = min(visits, key=lambda each: abs(each.start_seconds - start), default=None)
+    if not visit or finding.growth.from_start or abs(visit.start_seconds - start) > _ONSET_SHARE * end:
+        return None
+    return (
+        visit
+        if visit.source == "mark" or ("()" in visit.label and visit.end_seconds > (start + end) / 2)
+        else None
+    )
 
 
 def why_lines(node: NodeDiagnosis) -> list[str]:

@@ -13,6 +13,7 @@ from jobmem_analysis.reports.wording.growth import (
     gpu_lines,
     growth_lines,
     jump_lines,
+    opening_phase,
     sensitivity_lines,
     where_lines,
     why_lines,
@@ -34,6 +35,8 @@ _PINNED_SHARE = 0.9
 # A GPU whose figures stop before this share of the run cannot be called flat.
 _WATCHED_SHARE = 0.8
 _MOST_EPISODES = 3
+# What began within this share of the run, and stayed, is the job loading its data.
+_LOADING_SHARE = 0.1
 
 
 class Statement(NamedTuple):
@@ -53,13 +56,13 @@ def explain_offer(diagnosis: Diagnosis) -> Statement | None:
 def _statements(diagnosis: Diagnosis) -> Iterator[tuple[str, list[str]]]:
     task, node = diagnosis.tasks[0].task, diagnosis.worst
     yield "Latest", _latest(diagnosis)
-    yield "Why", why_lines(node)
     yield "Jump", jump_lines(node)
     for finding in node.findings:
-        yield "Growth", growth_lines(finding, task.attached)
+        yield "Growth", growth_lines(finding, task.attached, opening_phase(node, finding))
         yield "Where", where_lines(finding, name_node=task.job_id is not None or len(task.tracks) > 1)
         yield "Holder", holder_lines(finding)
         yield "Made of", contents_lines(finding)
+    yield "Why", why_lines(node)
     yield "Free", retention_lines(node)
     yield from stack_statements(node)
     yield "Largest", largest_lines(node)
@@ -108,7 +111,12 @@ def _other_nodes(diagnosis: Diagnosis) -> list[str]:
 
 def _episodes(node: NodeDiagnosis) -> list[str]:
     """Growth that came to an end, other than the one that a finding describes."""
-    others = (each for each in node.held.episodes if each.start_seconds != node.held.onset_seconds)
+    loading = _LOADING_SHARE * node.held.end_seconds
+    others = (
+        each
+        for each in node.held.episodes
+        if each.start_seconds != node.held.onset_seconds and (each.released or each.start_seconds > loading)
+    )
     episodes = sorted(others, key=lambda episode: -episode.amount)
     return [
         f"+{size(episode.amount)} from {duration(episode.start_seconds)} to {duration(episode.end_seconds)},"
@@ -123,6 +131,8 @@ def _loading(task: Task, node: NodeDiagnosis) -> list[str]:
     if not first or not first.is_host_leak or not first.growth.from_start or task.attached:
         return []
     if task.ending == "completed" or node.rule != "lasting-rise" or node.severity == "minor":
+        return []
+    if first.explanation and (first.holders or first.explanation.mechanism):
         return []
     if first.pace and first.pace.unit and "epoch" in first.pace.unit.lower():
         return []
