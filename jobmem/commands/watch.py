@@ -7,7 +7,7 @@ import click
 if TYPE_CHECKING:
     from jobmem.loading.follow import Follower
 
-_WAITING = "Waiting for the job to start. Ctrl-C stops watching, and leaves the job alone."
+_WAITING = "Waiting for the job to run. Ctrl-C stops watching, and leaves the job alone."
 _SCREEN_SECONDS, _LINE_SECONDS = 1.0, 10.0
 
 

@@ -41,6 +41,7 @@ class Follower:
     def __init__(self, target: str | None) -> None:
         self._target = target
         self._ended: set[str] = set()
+        self._ended_jobs: set[str | None] = set()
         self._judged: dict[str, tuple[list[int], Diagnosis]] = {}
         self._job_id = found[1] if (found := re.fullmatch(r"(?:job-)?(\d+)(_\d+)?", target or "")) else None
         self._asked_at, self._state = -math.inf, ""
@@ -81,8 +82,10 @@ class Follower:
         if running:
             self._asked_at = -math.inf  # What Slurm said before it started no longer holds.
             return running
-        # An array's later tasks, and a requeued job, are still to start.
-        return [] if self._slurm_state() == "PENDING" else None
+        # An array's later tasks and a requeued job are still to start, and a suspended one is only silent.
+        state = self._slurm_state()
+        unfinished = state in ("RUNNING", "SUSPENDED") and self._job_id not in self._ended_jobs
+        return [] if state == "PENDING" or unfinished else None
 
     def _recorded(self, paths: list[str]) -> list[Diagnosis]:
         """One for each running task, which is read again only when its files have grown."""
@@ -97,9 +100,10 @@ class Follower:
         judged = {}
         for launch, own in launches.items():
             if launch not in live:
-                self._ended.update(
-                    path for path in own if (summary := summarise(path)) and summary.surely_over
-                )
+                for path in own:
+                    if (summary := summarise(path)) and summary.surely_over:
+                        self._ended.add(path)
+                        self._ended_jobs.add(summary.header.job_id)
                 continue
             with suppress(OSError):  # It was cleaned away meanwhile.
                 sizes, known = list(map(os.path.getsize, own)), self._judged.get(launch)

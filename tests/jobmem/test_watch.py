@@ -97,7 +97,7 @@ def test_a_queued_job_is_awaited_and_then_watched_from_the_login_node(lab):
     job_id = lab.run("jobmem", "sbatch", "--parsable", "job.sh", **where).stdout.strip()
     log = folder / "watch.log"
     with lab.serve("jobmem", "watch", job_id, "--every", "0.5", log=log, **where) as watch:
-        wait_for(lambda: "Waiting for the job to start" in log.read_text(), "the wait")
+        wait_for(lambda: "Waiting for the job to run" in log.read_text(), "the wait")
         lab.run("scontrol", "release", job_id)
         wait_for(lambda: re.search(r"held .* of 200 MiB;.* time limit in [45]", log.read_text()), "a line")
         (folder / "stop").touch()
@@ -130,6 +130,16 @@ def test_any_job_fits_the_screen(name, width):
     screen = drawn(running(scenes.SCENES[name]()), 1e9 + 3600, width)
     assert 0 < max(map(len, screen.splitlines())) <= width
     assert not re.search(r"\b(nan|None)\b", screen)
+
+
+def test_the_line_and_the_holder_are_shown_and_an_old_line_says_so():
+    run = running(scenes.inspected())
+    judged = jobmem.diagnose(run).tasks[0]
+    assert plain_line(judged, 1e9 + 3600).endswith(
+        "at evaluate.py:31 evaluate > linear; holder evaluate.kept (evaluate.py:31)"
+    )
+    assert "linear (5 min ago)" in plain_line(judged, 1e9 + 3900)
+    assert re.search(r"Holder +evaluate.kept, a list", drawn(run, 1e9 + 3600))
 
 
 def test_users_text_steers_no_terminal():

@@ -5,6 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from jobmem_analysis.model.inspection import Inspection
+from jobmem_analysis.model.inspection.holders import HeapSearch, HolderHistory, Site
+from jobmem_analysis.model.inspection.stacks import Frame, Program, StackSample
 from jobmem_analysis.model.run import Mark, Run, Task, Track
 from jobmem_exporter.base.units import GIB, MIB
 
@@ -21,8 +24,9 @@ def track(rate=0.0, seconds=3600, step=6, workers=4, node="n17", name="python", 
     each *= np.minimum(1, (times + step) / (5 * step))
     numbers = np.tile(np.arange(workers + 1), len(times))
     processes = pd.DataFrame(
-        {"time_s": np.repeat(times, workers + 1), "process": numbers, "pid": 4100 + numbers, "name": name}
+        {"time_s": np.repeat(times, workers + 1), "process": numbers, "pid": 4100 + numbers}
     ).assign(role=np.where(numbers, "worker", "main"), held_bytes=each.T.ravel(), anon_bytes=each.T.ravel())
+    processes["name"] = pd.Series(name, processes.index, object)  # Arrow's strings refuse a lone surrogate.
     job = pd.DataFrame({"time_s": times, "anon_bytes": each.sum(axis=0), "shmem_bytes": 700 * MIB})
     job = job.assign(held_bytes=job["anon_bytes"] + job["shmem_bytes"], limit_bytes=limit, files=40)
     job["cache_bytes"] = np.minimum(times * 8 * MIB, np.maximum(limit - job["held_bytes"], 0))
@@ -39,6 +43,32 @@ def leak():
     return run(
         replace(track(2 * MIB), marks=marks), ending="running", exit_code=None, time_limit_seconds=43200
     )
+
+
+def inspection(text="evaluate"):
+    """The main process trains and then evaluates, while the first worker fills a list."""
+    calls = [
+        Frame(f"{text}.py", 9, "main"),
+        Frame(f"{text}.py", 31, text),
+        Frame("torch/nn.py", 4, "linear", "library"),
+    ]
+    training = StackSample(0, 1199, 4100, (calls[0], Frame(f"{text}.py", 12, "train")), 1200, 1200)
+    stacks = [
+        StackSample(1200, 3600, pid, tuple(calls), 2400, 2400, GIB, True, 2 * GIB, 3600)
+        for pid in (4100, 4101)
+    ]
+    times = tuple(np.arange(100.0, 3601, 500))
+    sizes = {"items": times, "anon": tuple(at * MIB / 2 for at in times)}
+    holder = HolderHistory(
+        4101, f"{text}.kept", "list", times, sizes, text, sites=(Site(f"{text}.py", 31, "appended"),)
+    )
+    program = Program(4100, "python", "3.12.4", f"{text}.py", ((text, "2.1"), ("torch", "2.13.0")))
+    searches = (HeapSearch(4101, times, finished=True),)
+    return Inspection(programs=(program,), stacks=(training, *stacks), holders=(holder,), searches=searches)
+
+
+def inspected():
+    return run(replace(track(2 * MIB), inspection=inspection()), started_at=1.8e9)
 
 
 def healthy():
@@ -114,10 +144,18 @@ def no_samples():
 def named(text):
     """With `text` wherever a user chooses the words."""
     tracks = tuple(
-        replace(track(2 * MIB, node=f"{text}{at}", name=text), marks=(Mark(9, text),), notes=(text,))
+        replace(
+            track(2 * MIB, node=f"{text}{at}", name=text),
+            marks=(Mark(9, text),),
+            notes=(text,),
+            inspection=inspection(text),
+        )
         for at in range(2)
     )
     return Run((Task(tracks, job_id=text, name=text), Task(tracks, name=text)), text, "recording")
 
 
-SCENES = {one.__name__: one for one in (leak, healthy, nodes, ranks, array, gpu, log, one_sample, no_samples)}
+SCENES = {
+    one.__name__: one
+    for one in (leak, inspected, healthy, nodes, ranks, array, gpu, log, one_sample, no_samples)
+}

@@ -4,11 +4,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import jobmem
 from jobmem_analysis.causes.phases import phases_of
 from jobmem_analysis.model.inspection import Inspection
 from jobmem_analysis.model.inspection.stacks import Frame, StackSample
 from jobmem_analysis.model.phases import visit_at
-from jobmem_analysis.model.run import Mark, Track
+from jobmem_analysis.model.run import Mark, Run, Task, Track
+from jobmem_analysis.reports.wording.phases import phase_lines
 from jobmem_exporter.base.units import MIB
 
 
@@ -194,3 +196,22 @@ def test_growth_between_two_rows_goes_to_the_phase_whose_stacks_saw_it():
     growing = StackSample(9.7, 10.2, 1, (frame("<module>"),), 12, 12, 40 * MIB)
     phases = table(replace(track, inspection=Inspection(stacks=(growing,))))
     assert [round(growth) for _, _, growth in phases.values()] == [0, 40, 0]
+
+
+def reported(track, ending):
+    return jobmem.diagnose(Run((Task((track,), ending=ending),), "r", "recording"))
+
+
+def test_a_healthy_report_gives_the_peaks_in_one_line_and_json_gives_each_visit():
+    stages = [stage for mib in (313, 713, 313) for stage in ((20, 113, ""), (2, mib, ""), (1, 113, ""))]
+    marks = [mark for n in range(3) for mark in ((23 * n, f"epoch {n}"), (23 * n + 19, "evaluate"))]
+    diagnosis = reported(job(*stages, (9, 113, ""), marks=marks), "completed")
+    assert phase_lines(diagnosis.worst) == ["peaks: epoch 113 MiB; evaluate 713 MiB (time 2 of 3)"]
+    visits = diagnosis.to_dict()["phases"][1]["visits"]
+    assert [visit["peak_bytes"] / MIB for visit in visits] == [313, 713, 313]
+
+
+def test_a_kill_names_its_phase():
+    track = job((40, 100, ""), (1, 590, ""), marks=[(0, "train"), (38, "save checkpoint")])
+    rows = track.job.assign(limit_bytes=600 * MIB, oom_kills=[0] * 40 + [1])
+    assert 'it ran out of memory in "save checkpoint"' in str(reported(replace(track, job=rows), "oom-kill"))

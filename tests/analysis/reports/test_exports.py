@@ -43,7 +43,7 @@ def test_the_csv_keeps_tasks_and_nodes_apart():
 
 def test_no_name_becomes_a_formula():
     row = list(csv.DictReader(io.StringIO(as_csv(scenes.named('=HYPERLINK("x");\n1')))))[9]
-    assert row["job_id"] == row["phase"] == '\'=HYPERLINK("x");\\n1'
+    assert row["job_id"] == row["phase"].partition(" > ")[0] == '\'=HYPERLINK("x");\\n1'
 
 
 @pytest.mark.parametrize("scene", [scenes.one_sample, scenes.no_samples, scenes.log])
@@ -56,6 +56,17 @@ def test_markdown_has_the_report_and_the_job():
     printed = support.jobmem("report", OVERNIGHT, "--markdown", check=True).stdout
     assert printed.startswith("### Memory report: LEAK\n\n```text\njobmem: LEAK. ")
     assert all(f"| {heading} | `" in printed for heading in ("Script", "Started", "Host", "Measured by"))
+
+
+def test_markdown_has_the_phases_the_stacks_and_the_libraries():
+    text = as_markdown(jobmem.diagnose(scenes.inspected()))
+    for words in (
+        "| `evaluate()` | `11 GiB` |",
+        "evaluate.py:31  evaluate\n",
+        "| `Python 3.12.4` |",
+        "torch 2.13.0`",
+    ):
+        assert words in text
 
 
 def test_users_text_is_only_ever_code_in_markdown():

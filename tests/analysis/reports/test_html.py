@@ -112,6 +112,17 @@ def test_the_cause_and_the_advice_come_first_and_the_guide_travels_with_them(see
     assert "From the guide" not in seen["healthy"]["text"]
 
 
+def test_a_page_says_what_ran_and_shows_its_stacks_phases_and_holder(seen):
+    text = " ".join(seen["inspected"]["text"].split())
+    for words in ("Script evaluate.py", "Started 2027-01-1", "Host n17", "Python 3.12.4", "torch 2.13.0"):
+        assert words in text
+    assert "main evaluate.py:9 evaluate evaluate.py:31 linear torch/nn.py:4" in text
+    assert re.search(
+        r"train\(\) [\d.]+ GiB \+[\d.]+ GiB 20 min 1 evaluate\(\) 11 GiB \+[\d.]+ GiB 40 min", text
+    )
+    assert [title for title, _ in seen["inspected"]["drawn"]][:2] == ["Held memory", "Holder"]
+
+
 def test_ranks_are_kept_apart_and_the_one_that_grows_is_named(diagnoses):
     layers = charts_of(diagnoses["ranks"])[1].layers
     assert len(layers) == 8

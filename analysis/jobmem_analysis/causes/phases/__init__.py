@@ -56,10 +56,8 @@ def _starts(marks: tuple[Mark, ...], stretches: list[Stretch], last: float) -> l
     """Marks lead. Stacks name the time before the first, and divide a mark that covers several phases."""
     first = marks[0].time_s if marks else np.inf
     # A moment's start-up before the first mark is no phase.
-    before = [each for each in stretches if each.start < min(first, last)] * (
-        first > 2 * _LEAST_OVERLAP_SECONDS
-    )
-    starts = [_Start(each.start, each.name, each.name, "stack") for each in before]
+    until = min(first, last) if first > 2 * _LEAST_OVERLAP_SECONDS else -np.inf
+    starts = [_Start(each.start, each.name, each.name, "stack") for each in stretches if each.start < until]
     ends = [each.end for each in stretches]
     inside = []
     for mark, end in zip(marks, [*(mark.time_s for mark in marks[1:]), last], strict=False):

@@ -27,8 +27,9 @@ def roles_chart(task: Task, node: NodeDiagnosis) -> Chart | None:
         return None
     # Numbers are grouped many times faster than the text of a million rows.
     latest = rows.loc[~rows["process"].duplicated(keep="last"), ["process", "pid", "role", "name", "rank"]]
-    kinds = latest.groupby(["role", "name", "rank"], dropna=False, sort=False)
-    kind_of_process = kinds.ngroup().to_numpy()
+    kinds: dict[tuple[object, ...], int] = {}
+    described = zip(latest["role"], latest["name"], latest["rank"].fillna(-1), strict=True)
+    kind_of_process = np.array([kinds.setdefault(kind, len(kinds)) for kind in described])
     kind_of_row = kind_of_process[pd.Index(latest["process"]).get_indexer(pd.Index(rows["process"]))]
     moments, seconds = pd.factorize(rows["time_s"])
     weights = np.nan_to_num(sizes)

@@ -26,7 +26,7 @@ from jobmem_exporter.base.units import duration, size
 _MOST_LETTERS = 1000
 # By their labels. Any other statement is part of the cause.
 _ACTIONS = ("Try", "Memory", "Next")
-_ASIDES = ("Nodes", "Earlier", "Or", "Not it", "Note")
+_ASIDES = ("Nodes", "Earlier", "Or", "Not it", "Unread", "Note")
 _SHOWN_IN_FULL = ("Phases", "Guide", "Job")
 
 

@@ -7,7 +7,7 @@ import pandas as pd
 
 from jobmem_analysis.model.columns import last, process_series, values
 from jobmem_analysis.model.diagnosis import HOST_MEMORY, NodeDiagnosis, TaskDiagnosis
-from jobmem_analysis.model.inspection.stacks import Stack
+from jobmem_analysis.model.inspection.stacks import Stack, StackSample
 from jobmem_analysis.model.phases import visit_at
 from jobmem_analysis.reports.wording.growth import rate_text
 from jobmem_analysis.reports.wording.headline import opening
@@ -15,6 +15,10 @@ from jobmem_analysis.reports.wording.phases import named
 from jobmem_analysis.reports.wording.stacks import call
 from jobmem_exporter.base.text import printable
 from jobmem_exporter.base.units import duration, size
+
+# A sample that is older than this is worth a word. A shared file system may show it half a minute late.
+STALE_SECONDS = 10.0
+_LATEST_STACKS = 2000
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,8 @@ class Process:
     held_bytes: float
     rate_per_second: float | None
     line: str
+    line_seconds: float
+    """When it was last seen there."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +52,12 @@ class Present:
 
     @property
     def line(self) -> str:
-        return next((process.line for process in self.processes if process.line), "")
+        """Of the first process that has one. A long job writes its stacks only every few minutes."""
+        first = next((process for process in self.processes if process.line), None)
+        if first is None:
+            return ""
+        age = self.seconds - first.line_seconds
+        return first.line + (f" ({duration(age)} ago)" if age > STALE_SECONDS else "")
 
 
 def present_of(judged: TaskDiagnosis, now: float) -> Present:
@@ -102,9 +113,8 @@ def _processes(node: NodeDiagnosis) -> tuple[Process, ...]:
     if rows.empty:
         return ()
     rows = rows.iloc[int(np.searchsorted(rows["time_s"], rows["time_s"].iloc[-1])) :]
-    stacks = {
-        sample.pid: sample for sample in (inspection.stacks if inspection else ()) if sample.main_thread
-    }
+    samples = sorted(inspection.stacks[-_LATEST_STACKS:] if inspection else (), key=lambda each: each.until_s)
+    stacks: dict[int | None, StackSample] = {each.pid: each for each in samples if each.frames}
     rates = {
         grower.pid: grower.rate_per_second
         for finding in node.findings
@@ -116,6 +126,6 @@ def _processes(node: NodeDiagnosis) -> tuple[Process, ...]:
         pid = None if pd.isna(row["pid"]) else int(row["pid"])
         rank = None if pd.isna(row["rank"]) else f"rank {row['rank']:.0f}"
         who = ", ".join(part for part in (row["name"], row["role"], rank) if isinstance(part, str))
-        line = call(Stack("growth", pid, stacks[pid].frames)) if pid in stacks and stacks[pid].frames else ""
-        processes.append(Process(pid, who, held, rates.get(pid), line))
+        line = call(Stack("growth", stacks[pid].pid, stacks[pid].frames)) if pid in stacks else ""
+        processes.append(Process(pid, who, held, rates.get(pid), line, stacks[pid].until_s if line else 0))
     return tuple(sorted(processes, key=lambda each: (-(each.rate_per_second or 0), -each.held_bytes)))

@@ -10,7 +10,7 @@ from rich.text import Text
 
 from jobmem_analysis.model.columns import values
 from jobmem_analysis.model.diagnosis import Diagnosis, NodeDiagnosis, TaskDiagnosis
-from jobmem_analysis.reports.live.present import Present, present_of
+from jobmem_analysis.reports.live.present import STALE_SECONDS, Present, present_of
 from jobmem_analysis.reports.text.sparkline import curve
 from jobmem_analysis.reports.wording.provenance import script_of
 from jobmem_analysis.reports.wording.statements import statements
@@ -26,11 +26,9 @@ _COLOURS: dict[Tone, str] = {
     "calm": "green",
 }
 # The statements of the report that matter while a job can still be stopped or left to run.
-_LIVE_LABELS = ("Why", "Growth", "Holder", "Progress", "Try")
+_LIVE_LABELS = ("Why", "Growth", "Holder", "Made of", "Progress", "Try")
 _LABEL_WIDTH = 9
 _MOST_ROWS = 8
-# A sample that is older than this is worth a word. A shared file system may show it half a minute late.
-_STALE_SECONDS = 10.0
 
 
 class Screen:
@@ -54,7 +52,7 @@ class Screen:
         title = "  ".join(
             filter(None, dict.fromkeys([*self._title, job, node.track.node and f"on {node.track.node}"]))
         )
-        stale = present.sample_age_seconds > _STALE_SECONDS
+        stale = present.sample_age_seconds > STALE_SECONDS
         age = f"  last sample {duration(present.sample_age_seconds)} ago" * stale
         parts: list[RenderableType] = [
             Text.assemble(

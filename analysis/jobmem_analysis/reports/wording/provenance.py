@@ -7,7 +7,9 @@ from jobmem_analysis.model.diagnosis import Diagnosis
 from jobmem_analysis.model.inspection.stacks import Program
 
 _LANGUAGES = {"python": "Python", "java": "Java", "r": "R"}
-_MOST_HOSTS, _MOST_LIBRARIES = 4, 8
+_MOST_HOSTS, _MOST_LIBRARIES, _MOST_LIBRARIES_IN_TEXT = 4, 20, 5
+# Other libraries import these, so they say least about a job.
+_SUPPORTING = ("accelerate", "joblib", "matplotlib", "numba", "pyarrow", "scipy")
 
 
 def program_of(diagnosis: Diagnosis) -> Program | None:
@@ -26,16 +28,18 @@ def program_of(diagnosis: Diagnosis) -> Program | None:
 
 
 def script_of(diagnosis: Diagnosis) -> str | None:
-    program = program_of(diagnosis)
-    return os.path.basename(program.script) if program and program.script else diagnosis.tasks[0].task.name
+    program, name = program_of(diagnosis), diagnosis.tasks[0].task.name
+    script = os.path.basename(program.script or "") if program else ""
+    return name if script in ("", "__main__.py", "ipykernel_launcher.py") else script
 
 
-def facts(diagnosis: Diagnosis) -> dict[str, str]:
+def facts(diagnosis: Diagnosis, most_libraries: int = _MOST_LIBRARIES) -> dict[str, str]:
     """Those that are known, by their headings."""
     task, program, script = diagnosis.tasks[0].task, program_of(diagnosis), script_of(diagnosis)
     hosts = [node.track.node for node in diagnosis.tasks[0].nodes if node.track.node]
     more = f" and {len(hosts) - _MOST_HOSTS:,} more" if len(hosts) > _MOST_HOSTS else ""
     started = task.started_at and datetime.fromtimestamp(task.started_at).astimezone()
+    libraries = sorted(program.libraries if program else (), key=lambda each: each[0] in _SUPPORTING)
     found = {
         "Script": script,
         "Job name": task.name if task.job_id and task.name != script else None,
@@ -44,14 +48,14 @@ def facts(diagnosis: Diagnosis) -> dict[str, str]:
         "Language": program
         and program.language in _LANGUAGES
         and _versioned(_LANGUAGES[program.language], program.version),
-        "Libraries": program and ", ".join(_versioned(*each) for each in program.libraries[:_MOST_LIBRARIES]),
+        "Libraries": ", ".join(_versioned(*each) for each in libraries[:most_libraries]),
     }
     return {heading: text for heading, text in found.items() if isinstance(text, str) and text}
 
 
 def job_lines(diagnosis: Diagnosis) -> list[str]:
     """Nothing for a healthy job, whose text report stays short."""
-    known = facts(diagnosis)
+    known = facts(diagnosis, _MOST_LIBRARIES_IN_TEXT)
     if "Started" not in known or not (diagnosis.worst.severity or diagnosis.verdict == "leak"):
         return []
     where = f" on {known['Host']}" if "Host" in known else ""
