@@ -4,7 +4,6 @@ import argparse
 import json
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
 
 from jobmem_exporter.base.units import MIB
 from tests.support.lab import cluster
@@ -12,6 +11,11 @@ from tests.support.lab_site import mailing, open_folder, site
 from tests.support.unwrapped_jobs import Jobs, endings_in, mails_about
 
 MAIL_SECONDS = 60
+REPORTS = """
+import json, sys, jobmem
+runs = [jobmem.load(job, prometheus=sys.argv[1]) for job in sys.argv[2:]]
+print(json.dumps([jobmem.diagnose(run).to_dict() for run in runs]))
+"""
 # The least that each spiking job can finish with, in MiB.
 NEEDS = {"spike": 420, "last-spike": 420, "brief-spike": 300}
 
@@ -61,8 +65,8 @@ def main():
         truth = {name: jobs.accounted(name, options.leak_seconds + 120) for name in jobs.ids}
         last_at = max(one.ended_at for some in truth.values() for one in some)
         time.sleep(max(0, last_at + running.config.interval + 2 - time.time()))
-        with ThreadPoolExecutor(2) as pool:
-            reports = dict(zip(jobs.ids, pool.map(jobs.report, jobs.ids), strict=True))
+        printed = lab.run(sys.executable, "-c", REPORTS, running.server.url, *jobs.ids.values()).stdout
+        reports = dict(zip(jobs.ids, json.loads(printed), strict=True))
         scanned = json.loads(jobs.jobmem("scan", "--json"))["jobs"]
         kills = [(name, one) for name, some in truth.items() for one in some if one.ending == "oom-kill"]
         mails = {kill: mails_about(running, kill.label) for _, kill in kills}

@@ -28,7 +28,7 @@ def letter(kills: Sequence[Record], config: Config) -> EmailMessage:
         more = [f"And {len(rest) - _MOST_LISTED:,} more."] if len(rest) > _MOST_LISTED else []
         parts.append("\n".join([*map(_summary, rest[:_MOST_LISTED]), *more]))
     server = f" --prometheus {config.prometheus_url}" if config.prometheus_url else ""
-    parts.append(f"From a login node:  jobmem report {first.label}{server}")
+    parts.append(f"On a login node:  jobmem report {first.label}{server}")
     message = EmailMessage()
     message["From"], message["To"] = config.admin_mail, f"{first.user}@{config.mail_domain}"
     message["Subject"] = printable(f"{what} killed for memory")

@@ -15,12 +15,24 @@ DOWN = "http://127.0.0.1:9"
 NO_SACCT = {"PATH": JOBMEM.removesuffix("/jobmem")}
 
 
+def epilog(folder):
+    """It reports on a job that has left a file of its name."""
+    wanted = folder / "epilogs"
+    wanted.mkdir()
+    wanted.chmod(0o777)
+    path, out = folder / "epilog", f"{wanted}/$SLURM_JOB_ID"
+    report = f"{JOBMEM} report --prometheus http://127.0.0.1:9090 $SLURM_JOB_ID"
+    path.write_text(f"#!/bin/sh\n[ ! -e {out} ] || {report} >{out} 2>&1\nexit 0\n")
+    path.chmod(0o755)
+    return path
+
+
 @pytest.fixture(scope="module")
 def story(lab):
     with (
         open_folder() as folder,
         site(lab, folder, n2_details=False) as running,
-        mailing(lab, folder, "--every", "2s"),
+        mailing(lab, folder, "--every", "2s", slurm_extra=f"\nEpilog={epilog(folder)}\n"),
     ):
         jobs = Jobs(lab, running.server.url)
         jobs.submit("leak", "work =20 +8:600", "--mail-type=FAIL")
@@ -28,6 +40,7 @@ def story(lab):
         jobs.submit("requeue", 'touch $SLURM_JOB_ID.began; [ "$SLURM_RESTART_COUNT" ] || sleep 600; work 3')
         jobs.submit("spike", "work =20 6 ^300", "--mem=1G", "--mail-type=END")
         jobs.submit(AWKWARD, "work =400")
+        jobs.submit("epilog", f"touch {folder}/epilogs/$SLURM_JOB_ID; work =50 3; exit 3")
         jobs.requeue("requeue")
         truth = {name: jobs.accounted(name) for name in jobs.ids}
         wait_for(lambda: not running.server.query("jobmem_job_running == 1"), "every end to be scraped")
@@ -79,6 +92,25 @@ def test_sacct_alone_gives_what_it_knows(story):
     scanned = json.loads(story.jobs.jobmem("scan", "--json", "--prometheus", DOWN))
     assert "Cannot reach Prometheus" in scanned["missing"][0]
     assert AWKWARD in {job["name"] for job in scanned["jobs"] if job["severity"] == "critical"}
+
+
+def test_an_epilog_knows_that_its_job_is_over(story):
+    report = (story.site.folder / "epilogs" / story.jobs.ids["epilog"]).read_text()
+    assert "failed after" in report and "exit status 3" in report
+
+
+def test_a_job_of_another_cluster_in_the_same_database(story, lab):
+    """The other cluster's rows are copies of this one's, under IDs that this one lacks."""
+    lab.run("sacctmgr", "-i", "add", "cluster", "other", user="root")
+    job = story.jobs.ids[AWKWARD]
+    copy = (
+        f"insert into other_job_table select * from lab_job_table where id_job = {job};"
+        "update other_job_table set id_job = 900000, time_start = time_start - 900000, time_end = time_end - 900000,"
+        " time_eligible = time_eligible - 900000, time_submit = time_submit - 900000"
+    )
+    lab.run("mariadb", "-S", "/run/slurm-lab/db/socket", "slurm_acct_db", "-e", copy, user="root")
+    assert not lab.run("sacct", "--noheader", "--jobs=900000").stdout
+    assert endings_in(story.jobs.report("900000", url=False)) == [("900000", "oom-kill")]
 
 
 def test_a_server_that_never_answers_costs_only_the_deadline(story, lab):

@@ -91,7 +91,7 @@ def open_folder():
 
 
 @contextmanager
-def mailing(lab, folder, *options):
+def mailing(lab, folder, *options, slurm_extra=""):
     """Slurm with the generated MailProg, and the mail service beside it, as its unit would start it."""
 
     def reconfigure(text):
@@ -105,7 +105,7 @@ def mailing(lab, folder, *options):
     shutil.chown(state.parent, "nobody")
     command = [*start_command(folder / "systemd" / "jobmem-mail.service"), "--state", state, *options]
     before = SLURM_CONF.read_text()
-    reconfigure(re.sub(r"(?m)^MailProg=.*", f"MailProg={folder}/bin/slurm-mail", before))
+    reconfigure(re.sub(r"(?m)^MailProg=.*", f"MailProg={folder}/bin/slurm-mail", before) + slurm_extra)
     try:
         with lab.serve(*AS_NOBODY, *command, log=folder / "log", user="root"):
             wait_for(state.exists, "the mail service's first round")

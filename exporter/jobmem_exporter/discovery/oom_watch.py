@@ -6,12 +6,16 @@ to the job that lost a cgroup at that moment, provided there is no doubt which.
 
 import os
 import threading
-from collections.abc import Hashable
+import time
+from collections.abc import Hashable, Iterable
 from contextlib import suppress
 
 from jobmem_exporter.discovery.job_cgroups import JobCgroups
 from jobmem_exporter.sources.cgroup import Cgroup
 from jobmem_exporter.sources.node import read_oom_kills
+
+# A job whose count was read as its work ended is no suspect while its folders are being removed.
+_CLEARED_SECONDS = 5
 
 
 class Kills:
@@ -21,6 +25,7 @@ class Kills:
         self._cgroup = cgroup
         self._counted: int | None = None
         self.inferred = 0
+        self.cleared_until = 0.0
         self._links = 0
         self._steps: list[str] = []
 
@@ -34,6 +39,16 @@ class Kills:
         if (counted := self._cgroup.oom_kills()) is not None:
             self._counted = max(before, counted)
         return (self._counted or 0) - before
+
+    def read_at_exit(self) -> int:
+        """As `read`. If the folders that count kills outlast the read, the count is whole."""
+        folders = self._cgroup.folders()
+        counted = self.read()
+        tasks = [folder for folder in folders if "/task_" in folder and "/step_extern/" not in folder]
+        counting = tasks if self._cgroup.version == 1 else [self._cgroup.path]
+        if counting and all(os.access(folder, os.F_OK) for folder in counting):
+            self.cleared_until = time.monotonic() + _CLEARED_SECONDS
+        return counted
 
     def lost_a_step(self) -> bool:
         """Whether, since the last call, a step's folder went with its count. v2 passes counts upwards."""
@@ -62,9 +77,11 @@ class OomWatch:
         self._node_kills: int | None = None
         self._lock = threading.Lock()
 
-    def check(self) -> None:
+    def check(self, just_ended: Iterable[Hashable] = ()) -> None:
         with self._lock:
+            at_exit = sum(self.kills[key].read_at_exit() for key in just_ended if key in self.kills)
             suspects, explained = self._look_around()
+            explained += at_exit
             before, node_kills = self._node_kills, read_oom_kills(self._root)
             if node_kills is not None and node_kills == before and not explained:
                 return
@@ -89,4 +106,5 @@ class OomWatch:
         self.kills = {key: before.get(key) or Kills(cgroup) for key, _, cgroup in self._cgroups.walk()}
         suspects = {kills for key, kills in before.items() if key not in self.kills}
         suspects |= {kills for kills in self.kills.values() if kills.lost_a_step()}
+        suspects = {kills for kills in suspects if kills.cleared_until < time.monotonic()}
         return suspects, sum(kills.read() for kills in self.kills.values() if kills.total is None)

@@ -107,7 +107,7 @@ class Collector(registry.Collector):
         for job in self._running():
             if job.peak and job.found.key in keys:
                 job.peak.check()
-        self._watch.check()
+        self._watch.check(keys)
 
     def _admit_jobs(self) -> None:
         """A job is measured once as it starts, which tells whose it is."""

@@ -2,6 +2,7 @@ import pytest
 
 from jobmem_exporter.base import catalogue
 from jobmem_exporter.base.units import MIB
+from jobmem_exporter.discovery.oom_watch import OomWatch
 from tests.exporter.constructed_node import ALICE, Node
 
 JUST_NOW = 4999
@@ -81,6 +82,19 @@ def test_the_next_attempt_waits_until_a_scrape_has_seen_the_last_ones_kill(node)
     node.collector.tick()
     assert peak_mib(node) == 605
     assert peak_mib(node) == 105
+
+
+@pytest.mark.parametrize(("read_at_exit", "blamed"), [(False, 1), (True, 0)])
+def test_a_job_whose_count_was_read_as_it_ended_is_not_blamed_for_anothers_kill(node, read_at_exit, blamed):
+    node.job(7, [node.process(10)])
+    watch = OomWatch(str(node.proc))
+    watch.check()
+    ((key, kills),) = watch.kills.items()
+    watch.check([key] * read_at_exit)
+    node.end(7)
+    node.count_node_kills(1)
+    watch.check()
+    assert kills.total == blamed
 
 
 def test_every_series_of_a_job_names_its_owner(node):

@@ -70,7 +70,8 @@ class Attempt:
 
     @property
     def oom_killed(self) -> bool:
-        if self.record and self.record.ending in ("oom-kill", "completed"):
+        """Slurm's word is final, unless the job failed: it may not count a kill outside the job's limit."""
+        if self.record and self.record.ending not in ("failed", "running", "unknown"):
             return self.record.ending == "oom-kill"
         return any(on_node.oom_killed for on_node in self.on_nodes)
 
