@@ -1,5 +1,6 @@
 """What a process is: its language, its script and its main libraries. Never its arguments or environment."""
 
+import os
 import re
 
 from jobmem_exporter.recording.format import Record
@@ -40,9 +41,22 @@ def _libraries(python: Interpreter, modules: dict[str, int], script: dict[str, i
     found: dict[str, str | None] = {}
     for name in sorted(candidates.union(well_known) & modules.keys()):
         names = python.globals_of(modules[name])
-        if name in well_known or source_of(text(names.get("__file__", 0), 4096) or "").origin == "library":
+        path = text(names.get("__file__", 0), 4096) or ""
+        if name in well_known or source_of(path).origin == "library":
             # PyTorch's is no plain string, but that of `torch.version` is.
             inner = python.globals_of(modules.get(f"{name}.version", 0))
             version = text(names.get("__version__", 0)) or text(inner.get("__version__", 0))
+            version = version or _installed_version(python, name, path)
             found[name] = version if version and _VERSION.fullmatch(version) else None
     return dict(list(found.items())[:_MOST_LIBRARIES])
+
+
+def _installed_version(python: Interpreter, name: str, path: str) -> str | None:
+    """For a library that works its version out only when asked."""
+    folder = path.removesuffix(source_of(path).name)
+    try:
+        entries = os.listdir(python.memory.path_of(folder)) if source_of(path).origin == "library" else []
+    except (OSError, ValueError):
+        return None
+    found = (re.fullmatch(rf"{re.escape(name)}-(.+)\.dist-info", entry, re.IGNORECASE) for entry in entries)
+    return next((each[1] for each in found if each), None)

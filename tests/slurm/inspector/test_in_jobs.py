@@ -11,9 +11,13 @@ from pathlib import Path
 
 import psutil
 import pytest
+from jupyter_client.manager import run_kernel
 
 import jobmem
 from jobmem_exporter.base.units import MIB
+from jobmem_slurm.inspector.cpython.finding import find_interpreter
+from jobmem_slurm.inspector.memory import Memory
+from jobmem_slurm.inspector.stacks.threads import Threads
 from tests.slurm.wrapped import gone, recorder_of, started
 from tests.support import JOBMEM, wait_for
 from tests.support.pythons import python_of
@@ -218,3 +222,23 @@ def test_the_variable_and_the_options(variable, option, wanted, monkeypatch):
     line = subprocess.check_output([JOBMEM, "sbatch", "--attach", *option], text=True)
     options = json.loads(line[line.index('["job"') :].partition("]")[0] + "]")
     assert [options[3], options[6]] == wanted
+
+
+def test_notebook_cells_are_numbered():
+    def cells():
+        steps = [step for reading in threads.read(True) if reading.main for step in reading.steps]
+        found = [(step.file, step.line) for step in steps if step.origin == "user"]
+        return found if len(found) == 2 else None
+
+    with run_kernel(kernel_name="python3") as kernel:
+        pid = kernel.execute_interactive(
+            "", user_expressions={"pid": "__import__('os').getpid()"}, silent=True
+        )
+        memory = Memory(int(pid["content"]["user_expressions"]["pid"]["data"]["text/plain"]))
+        for cell in ("import time", "def train():\n    time.sleep(100)", "\n\ntrain()"):
+            kernel.execute(cell)
+        threads = Threads(find_interpreter(memory))
+        assert [file for file, _ in wait_for(cells, "the cell to run")] == [
+            "notebook cell 3",
+            "notebook cell 2",
+        ]

@@ -22,7 +22,7 @@ def stack_statements(node: NodeDiagnosis) -> list[tuple[str, list[str]]]:
     growth, peak, kill = by_moment.get("growth"), by_moment.get("peak"), by_moment.get("kill")
     found = []
     has_line = any(holder.line for finding in node.findings for holder in finding.holders)
-    if growth and (growth.sure or not has_line) and not (kill and call(kill) == call(growth)):
+    if growth and not has_line and not (kill and call(kill) == call(growth)):
         waiting = "" if growth.sure else "mostly waiting, at "
         found.append(("Doing", [f"{waiting}{call(growth)}{_process(growth)}, as it grew"]))
     notable = node.severity or node.mechanism == "spike"
@@ -43,9 +43,11 @@ def call(stack: Stack) -> str:
     called = [frame for frame in frames[own + 1 :] if not frame.file.startswith("<")]
     called = [frame for frame in called if frame.origin == "library"] or called[:1]
     telling = [f for f in called if not f.function.rpartition(".")[2].lstrip("_").startswith(_PLUMBING)]
-    names = list(dict.fromkeys(frame.function for frame in telling))
+    names = list(dict.fromkeys(map(_function, telling)))
+    names[1:] = [name for name in names[1:] if not name.rpartition(".")[2].startswith("_")]
     if any(frame.file.startswith("<frozen importlib") for frame in frames[own + 1 :]):
         names = [f"import {called[0].package}" if called and called[0].package else "import"]
+    names[1:] = [name.removeprefix(f"{called[0].package}.") for name in names[1:]]
     return " > ".join([_place(frames[own]), *names[:_MOST_CALLS]])
 
 
@@ -71,6 +73,13 @@ def inspection_offer(diagnosis: Diagnosis) -> str | None:
         return "`jobmem attach PID` names the object and the line, and leaves the job running"
     without = ", without --no-explain," if diagnosis.run.source == "recording" else ""
     return f"`jobmem run` or `jobmem sbatch`{without} names the object and the line"
+
+
+def _function(frame: Frame) -> str:
+    """A method's class says enough, but a bare function needs its package."""
+    return (
+        frame.function if "." in frame.function or not frame.package else f"{frame.package}.{frame.function}"
+    )
 
 
 def _place(frame: Frame) -> str:

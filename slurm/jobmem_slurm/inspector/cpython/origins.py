@@ -12,6 +12,8 @@ _CELL = re.compile(r"<ipython-input-(\d+)-|.*/ipykernel_\d+/\d+\.py$")
 # What Python calls the user's own code when that is in no file. Other such names are of generated code.
 _UNNAMED_SCRIPTS = ("<string>", "<stdin>")
 CELL = "notebook cell"
+cell_numbers: dict[str, int | None] = {}
+"""By path, which is particular to one kernel. `stacks.cells` fills it."""
 
 
 class Source(NamedTuple):
@@ -21,9 +23,14 @@ class Source(NamedTuple):
     """For a library's file, its top-level package."""
 
 
-@lru_cache(maxsize=2048)
 def source_of(path: str) -> Source:
     """`path` is a code object's `co_filename`, or a module's `__file__`."""
+    number = cell_numbers.get(path)
+    return Source(f"{CELL} {number}", "user") if number else _by_path(path)
+
+
+@lru_cache(maxsize=2048)
+def _by_path(path: str) -> Source:
     if found := _LIBRARY.match(path):
         return Source(found[1], "library", re.split(r"[/.]", found[1])[0])
     if found := _STANDARD.match(path):

@@ -6,9 +6,11 @@ from jobmem_exporter.base.frameworks import framework_phase
 from jobmem_slurm.inspector.cpython.interpreter import Frame, Interpreter
 from jobmem_slurm.inspector.cpython.loops import in_loop
 from jobmem_slurm.inspector.cpython.origins import Origin, Source, source_of
+from jobmem_slurm.inspector.stacks.cells import number_cells
 
 _MOST_USERS, _CALLED, _INNERMOST = 10, 3, 3
 _IMPORTING = "<frozen importlib"
+_GENERATED = Source("<generated>", "standard")
 
 
 class Step(NamedTuple):
@@ -22,6 +24,7 @@ class Step(NamedTuple):
 
 
 def summarise(python: Interpreter, frames: list[Frame]) -> tuple[Step, ...]:
+    number_cells(python, frames)
     sources = [_source(frames, place) for place in range(len(frames))]
     users = [place for place, source in enumerate(sources) if source.origin == "user"]
     users = users if len(users) <= _MOST_USERS else [users[0], *users[1 - _MOST_USERS :]]
@@ -36,9 +39,9 @@ def summarise(python: Interpreter, frames: list[Frame]) -> tuple[Step, ...]:
     for place, (frame, source) in enumerate(zip(frames, sources, strict=True)):
         looping = in_loop(python, frame)
         if place in kept:
-            steps.append(
-                Step(source.name, frame.line, frame.code.name, source.origin, source.package, looping)
-            )
+            # A function that was made while the job ran may be named after its data.
+            name = _GENERATED.name if source == _GENERATED else frame.code.name
+            steps.append(Step(source.name, frame.line, name, source.origin, source.package, looping))
         elif looping and not steps[-1].in_loop:
             steps[-1] = steps[-1]._replace(in_loop=True)
     return tuple(steps)
@@ -47,8 +50,9 @@ def summarise(python: Interpreter, frames: list[Frame]) -> tuple[Step, ...]:
 def _source(frames: list[Frame], place: int) -> Source:
     """Code without a file is the user's only as the script: libraries and `multiprocessing` make such too."""
     source = source_of(frames[place].code.file)
-    if source.name == "<string>":
-        spawned = len(frames) > 1 and frames[1].code.name == "spawn_main"
-        if spawned or frames[place].globals_address != frames[0].globals_address:
-            return Source("<generated>", "standard")
-    return source
+    if source.name != "<string>":
+        return source
+    outermost = frames[0]
+    spawned = len(frames) > 1 and frames[1].code.name == "spawn_main"
+    own = outermost.code.file == "<string>" and frames[place].globals_address == outermost.globals_address
+    return source if own and not spawned else _GENERATED
