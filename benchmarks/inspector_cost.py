@@ -6,7 +6,6 @@ through malloc, which makes the inspector search every library and then the new 
 
 import argparse
 import os
-import subprocess
 import sys
 import tempfile
 import time
@@ -15,6 +14,7 @@ from pathlib import Path
 
 import psutil
 
+import jobmem
 from jobmem_exporter.base.units import MIB
 from tests.support import JOBMEM
 
@@ -82,13 +82,16 @@ def main():
             psutil.wait_procs(helpers, 20)
             share, most_mib = TARGETS[kind]
             inspector = sum(used for name, used in cpu.values() if name.startswith("jobmem-inspec"))
+            total = sum(used for _, used in cpu.values())
             written = sum(path.stat().st_size for path in Path(folder, kind).glob("*.inspection"))
             print(
-                f"{kind:8}{sum(used for _, used in cpu.values()) / seconds:7.2%} of a core (target {share:.0%};"
+                f"{kind:8}{total / seconds:7.2%} of a core (target {share:.0%};"
                 f" the inspector {inspector / seconds:.2%}), at most {peaks['all'] / MIB:.1f} MiB (target"
-                f" {most_mib}; the inspector {peaks.get('jobmem-inspecto', 0) / MIB:.1f}), {written >> 10} KiB written"
+                f" {most_mib}; the inspector {peaks.get('jobmem-inspecto', 0) / MIB:.1f}),"
+                f" {written >> 10} KiB written"
             )
-            subprocess.run([JOBMEM, "report", kind], **options)
+            [node] = jobmem.diagnose(jobmem.load(Path(folder, kind))).nodes
+            print(f"{'':8}{node.verdict}, {node.mechanism}", flush=True)
 
 
 if __name__ == "__main__":

@@ -66,23 +66,22 @@ def _while_growing(samples: Sequence[StackSample], finding: Finding) -> Stack | 
     sites: dict[Frame, list[StackSample]] = defaultdict(list)
     for sample in within:
         sites[_own_frame(sample.frames)].append(sample)
-    gains = {site: sum(map(_gain_at_work, own)) for site, own in sites.items()}
-    working = [
-        site
-        for site, own in sites.items()
-        if gains[site] > 0 and sum(sample.running_readings for sample in own) >= _LEAST_RUNNING_READINGS
-    ]
-    if working:
-        sample = _typical(sites[max(working, key=gains.__getitem__)])
-        return Stack("growth", sample.pid, sample.frames)
-    if not sites:
+    working = [own for own in sites.values() if sum(map(_readings_at_work, own)) >= _LEAST_RUNNING_READINGS]
+    if not working:
         return None
-    sample = _typical(max(sites.values(), key=lambda own: sum(each.readings for each in own)))
-    return Stack("growth", sample.pid, sample.frames, sure=False)
+    best = max(working, key=lambda own: (sum(map(_gain_at_work, own)), sum(map(_readings_at_work, own))))
+    sample = _typical(best)
+    return Stack("growth", sample.pid, sample.frames)
+
+
+def _readings_at_work(sample: StackSample) -> int:
+    """Outside any loop, what is gained while a stack stays is its own, though the call may wait at times."""
+    in_one_call = all(frame.in_loop is False for frame in sample.frames)
+    return sample.readings if in_one_call and sample.grown_bytes > 0 and sample.readings > 2 else sample.running_readings
 
 
 def _gain_at_work(sample: StackSample) -> float:
-    return max(0.0, sample.grown_bytes) * sample.running_readings / sample.readings
+    return max(0.0, sample.grown_bytes) * _readings_at_work(sample) / sample.readings
 
 
 def _own_frame(frames: tuple[Frame, ...]) -> Frame:

@@ -29,6 +29,7 @@ from jobmem_exporter.sources.rereading import Rereader
 _NOTABLE_SHMEM_BYTES = MIB
 # It reads limits again when the job's size has moved by about this much, or after this long.
 _LIMIT_STEP_BYTES, _LIMIT_SECONDS = 16 * MIB, 60
+_LAUNCHER = "/jobmem_exporter/launch.py"
 _INSPECTOR_NAME = f"{HELPER_NAME_PREFIX}inspector"[:15]  # The kernel keeps no more of a name.
 
 
@@ -243,7 +244,9 @@ class Sampler:
         if stat.name.startswith(HELPER_NAME_PREFIX):
             # A user's program may have such a name too. One that is exiting has no command line.
             command = proc.read_command(pid, self._root)
-            ours = not command or any(word.endswith("/jobmem_exporter/launch.py") for word in command[3:4])
+            ours = not command or any(word.endswith(_LAUNCHER) for word in command[3:4])
+        elif stat.ppid == os.getpid():  # A helper that we have just started has yet to take its name.
+            ours = any(word.endswith(_LAUNCHER) for word in proc.read_command(pid, self._root)[3:4])
         elif stat.name == WITNESS_COMMAND[0]:
             ours = proc.read_command(pid, self._root) == WITNESS_COMMAND
         return _Known(exec_key, proc.read_program(pid, self._root), proc.read_rank(pid, self._root), ours)

@@ -12,7 +12,7 @@ from jobmem_exporter.sources.pagemap import PAGE_BYTES
 
 # A length that was read from the job may be anything.
 LONGEST_READ_BYTES = 4 * MIB
-_MOST_CACHED_PAGES = 2 * MIB // PAGE_BYTES
+_MOST_CACHED_PAGES = MIB // PAGE_BYTES
 _MOST_CACHED_RUNS = 4096
 # Neighbouring entries of the pagemap come almost free with a read.
 _RUN_PAGES = 16

@@ -19,10 +19,10 @@ _MOST_GROWERS, _LEAST_SHARE = 3, 0.1
 # It takes several looks to see growth, so another process must grow this much faster to be visited instead.
 _LOYALTY = 4
 # CPU time: a first grant, a share of a core, and more of both while memory grows steadily.
-_FIRST_SECONDS, _SHARE = 1.6, 0.002
+_FIRST_SECONDS, _SHARE = 1.4, 0.001
 _GROWING_SHARE, _GROWING_GRANT_SECONDS, _GRANT_SHARE = 0.006, 3.0, 0.1
 _MOST_SAVED_SECONDS = 5.0
-_LONGEST_TURN_SECONDS, _SHORTEST_TURN_SECONDS = 0.4, 0.02
+_LONGEST_TURN_SECONDS, _SHORTEST_TURN_SECONDS = 0.4, 0.06
 # What `--explain` multiplies the CPU time by. It also halves the gaps.
 _THOROUGH_FACTOR = 4
 
@@ -139,4 +139,4 @@ class Purse:
         """A part of what is left. Unfinished work gets nothing from what the next rounds will need."""
         spare = self._saved - (_FIRST_SECONDS / 2 if resuming else 0.0)
         seconds = min(_LONGEST_TURN_SECONDS * self._factor, spare / 3)
-        return seconds if seconds >= _SHORTEST_TURN_SECONDS * (4 if resuming else 1) else 0.0
+        return seconds if seconds >= _SHORTEST_TURN_SECONDS else 0.0

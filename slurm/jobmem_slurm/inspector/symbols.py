@@ -1,6 +1,8 @@
 """Where the symbols that a program or library exports lie in a process."""
 
+import gc
 import os
+import sys
 from collections.abc import Iterable
 
 from jobmem_exporter.sources.pagemap import PAGE_BYTES
@@ -18,7 +20,16 @@ def find_symbols(memory: Memory, first_mapping: Mapping, names: Iterable[str]) -
             _offsets[key] = _read_offsets(_readable_path(memory, first_mapping), key[2])
         except Exception:  # pyelftools raises many kinds of error on a file that is not what it seems.
             return {}
+        finally:
+            _unload_elftools()
     return {name: first_mapping.start + offset for name, offset in _offsets[key].items()}
+
+
+def _unload_elftools() -> None:
+    """It takes 3 MiB of the job's limit, and is seldom needed twice."""
+    for name in [name for name in list(sys.modules) if name.partition(".")[0] in ("elftools", "pdb")]:
+        del sys.modules[name]
+    gc.collect()
 
 
 def _readable_path(memory: Memory, mapping: Mapping) -> str:
@@ -28,7 +39,7 @@ def _readable_path(memory: Memory, mapping: Mapping) -> str:
 
 
 def _read_offsets(path: str, names: tuple[str, ...]) -> dict[str, int]:
-    from elftools.elf.elffile import ELFFile  # Only now: a job that is not Python has no use for it.
+    from elftools.elf.elffile import ELFFile
     from elftools.elf.hash import ELFHashSection, GNUHashSection
 
     with open(path, "rb") as file:

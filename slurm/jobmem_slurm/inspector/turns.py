@@ -1,5 +1,6 @@
 """The thread in which the lookers take their turns, so that a long look does not delay the stacks."""
 
+import ctypes
 import gc
 import math
 import threading
@@ -18,6 +19,9 @@ _MOST_FAILURES = 3
 _RESUME_SECONDS = 0.5
 # A turn that has taken this much more CPU time than it was given will not end.
 _RUNAWAY_SECONDS = 5.0
+# Turns that took less than this left nothing worth giving back.
+_TRIM_SECONDS = 0.02
+_LIBC = ctypes.CDLL(None)
 
 
 @dataclass
@@ -51,7 +55,7 @@ class Turns:
         self._journal, self._clock, self._thorough = journal, clock, thorough
         self._visited: dict[int, _Visited] = {}
         self._asked: dict[int, tuple[Target, int, bool]] = {}
-        self._shedding = False
+        self._shedding, self._spent_seconds = False, 0.0
         self._wake = threading.Event()
         self._runaway_at = math.inf
         threading.Thread(target=self._run, daemon=True).start()
@@ -86,6 +90,10 @@ class Turns:
                 for pid in list(self._visited):
                     self._leave(pid)
                 gc.collect()
+                self._spent_seconds = math.inf
+            if self._spent_seconds > _TRIM_SECONDS:
+                self._spent_seconds = 0.0
+                _give_back_free_memory()
 
     def _take_turns(self) -> None:
         for pid in [pid for pid, each in self._visited.items() if each.target.memory.gone]:
@@ -170,6 +178,7 @@ class Turns:
             target.memory.forget()
             self._runaway_at, turn.looks = math.inf, turn.looks + 1
             self.purse.spend(time.thread_time() - started)
+            self._spent_seconds += time.thread_time() - started
         again_seconds = _RESUME_SECONDS if look.unfinished else look.again_in_seconds or math.inf
         turn.due_s, turn.resuming = self._clock() + again_seconds, look.unfinished
 
@@ -184,3 +193,8 @@ class Turns:
 
     def _leave(self, pid: int) -> None:
         self._visited.pop(pid).target.memory.close()
+
+
+def _give_back_free_memory() -> None:
+    if trim := getattr(_LIBC, "malloc_trim", None):  # Only glibc has it, or needs it.
+        trim(0)

@@ -59,11 +59,13 @@ def test_growth_goes_to_the_line_at_work_and_not_to_the_one_that_waits():
     assert (data["moment"], data["pid"], data["frames"][-1]["line"]) == ("growth", MAIN, 4)
 
 
-def test_a_thread_that_was_only_seen_waiting_is_said_to_wait():
-    diagnosis = diagnosed(
-        lambda t: [100 + 10 * t], Inspection(stacks=(seen(5, 0, 59, running=False, grown_mib=590),))
-    )
-    assert "mostly waiting, at job.py:5" in text_of(diagnosis)
+@pytest.mark.parametrize(("in_loop", "moments"), [(True, ["peak"]), (False, ["growth", "peak"])])
+def test_a_line_that_was_only_seen_waiting_has_the_growth_only_as_one_long_call(in_loop, moments):
+    sample = seen(5, 0, 59, running=False, grown_mib=590)
+    sample = replace(sample, frames=tuple(replace(frame, in_loop=in_loop) for frame in sample.frames))
+    diagnosis = diagnosed(lambda t: [100 + 10 * t], Inspection(stacks=(sample,)))
+    assert [stack.moment for stack in diagnosis.worst.stacks] == moments
+    assert ("job.py:5" in text_of(diagnosis)) != in_loop
 
 
 def test_the_peak_is_the_line_that_took_the_job_there():

@@ -23,8 +23,7 @@ def stack_statements(node: NodeDiagnosis) -> list[tuple[str, list[str]]]:
     found = []
     has_line = any(holder.line for finding in node.findings for holder in finding.holders)
     if growth and not has_line and not (kill and call(kill) == call(growth)):
-        waiting = "" if growth.sure else "mostly waiting, at "
-        found.append(("Doing", [f"{waiting}{call(growth)}{_process(growth)}, as it grew"]))
+        found.append(("Doing", [f"{call(growth)}{_process(growth)}, as it grew"]))
     notable = node.severity or node.mechanism == "spike"
     if peak and peak.sure and notable and not kill and not (growth and call(growth) == call(peak)):
         found.append(("At peak", [call(peak) + _process(peak)]))

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Literal
 
+from jobmem_exporter.base.units import MIB
 from jobmem_exporter.sources.pagemap import PAGE_BYTES
 from jobmem_slurm.inspector.cpython.interpreter import Interpreter
 from jobmem_slurm.inspector.cpython.layout import Version, candidates, with_published
@@ -16,6 +17,8 @@ _SYMBOLS = (*_NEEDED, "Py_Version", "Py_GetVersion", "PyModule_Type", "_Py_NoneS
 # Before 3.11 the release is only in the text of `sys.version`, which is built in a static buffer.
 _VERSION_TEXT = re.compile(rb"(?<![\d.])([23])\.(\d{1,2})\.(\d{1,2})(?:[abrc]{1,2}\d+)?\+? [(|]")
 _MOST_DATA_PAGES = 1024
+# A smaller program has no Python within it, which spares reading its symbols.
+_LEAST_PYTHON_BYTES = 2 * MIB
 # Every Python has this function, in one of the first modules that it loads.
 _KNOWN_FUNCTION, _FIRST_MODULES = "_find_and_load", 30
 
@@ -57,6 +60,8 @@ def _binaries(memory: Memory) -> Iterator[tuple[str, dict[str, int]]]:
         return
     firsts = [each for each in memory.mappings() if each.offset == 0 and each.inode]
     own = [each for each in firsts if each.path == program]
+    code_bytes = sum(each.end - each.start for each in memory.mappings() if each.path == program)
+    own = own if code_bytes >= _LEAST_PYTHON_BYTES else []
     for mapping in own[:1] + [each for each in firsts if "/libpython" in each.path][:2]:
         symbols = find_symbols(memory, mapping, _SYMBOLS)
         if "Py_GetVersion" in symbols and "PyType_Type" in symbols:

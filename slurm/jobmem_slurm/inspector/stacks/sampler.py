@@ -22,12 +22,16 @@ _READINGS_TO_THE_LIMIT = 8
 _RATE_SECONDS = 1.0
 # The job is pressed when its limit is this near, in time or as a share.
 _PRESSED_SECONDS, _PRESSED_SHARE = 1.0, 0.02
+# A job that has once come this near its limit may be killed at a size that it has survived.
+_CLOSE_SHARE = 0.1
 _LEAST_RISE_BYTES = 64 * KIB
+# A new peak keeps the sampler eager for this long. Otherwise only a change this large brings a reading forward.
+_EAGER_SECONDS, _STEP_BYTES, _STEP_SHARE = 0.5, 16 * MIB, 0.1
 _FAST_BYTES_PER_SECOND = 20 * MIB
 # A process whose size does not move has its stacks read this often, and so many processes are read at a go.
 _IDLE_SECONDS, _MOST_READ = 1.0, 3
 # CPU time: a share of a core, savings for a quicker pace, and more savings that only a pressed job may use.
-_SHARE, _SAVED_SECONDS, _RESERVE_SECONDS = 0.0025, 0.25, 1.5
+_SHARE, _SAVED_SECONDS, _RESERVE_SECONDS = 0.0015, 0.25, 1.5
 _THOROUGH_FACTOR = 4
 # A line covers this share of the job's age, or less when the job is pressed.
 _LINE_SHARE_OF_AGE, _SHORTEST_LINE_SECONDS, _PRESSED_LINE_SECONDS = 0.01, 1.0, 0.1
@@ -63,6 +67,7 @@ class Sampler:
         self._last_s = self._rate = self._line_seconds = 0.0
         self._saved = _SAVED_SECONDS + _RESERVE_SECONDS
         self._pressed = False
+        self._highest_bytes, self._eager_s, self._least_headroom_bytes = 0, 0.0, math.inf
 
     def follow(self, seconds: float, news: News, targets: list[Target]) -> None:
         """`targets` are the open processes of the job."""
@@ -91,13 +96,19 @@ class Sampler:
         gained_bytes = sum([self._measure(seconds, each) for each in list(self._watched.values())])
         faded = self._rate * math.exp(-elapsed / _RATE_SECONDS)
         self._rate = max(faded, gained_bytes / max(elapsed, _GROWING_SECONDS))
-        seconds_left = self._seconds_to_the_limit()
-        for watched in self._worth_reading(seconds):
+        # Up to a size that the job has already survived, a rise is only its usual churn.
+        total_bytes = sum(each.resident_bytes for each in self._watched.values())
+        uncharted = total_bytes > self._highest_bytes + _LEAST_RISE_BYTES
+        self._highest_bytes = total_bytes if uncharted else self._highest_bytes
+        self._eager_s = seconds + _EAGER_SECONDS if uncharted else self._eager_s
+        eager = seconds < self._eager_s
+        seconds_left = self._seconds_to_the_limit(eager)
+        for watched in self._worth_reading(seconds, eager or growing or self._pressed):
             self._read(seconds, watched)
         self._write_due(seconds)
-        cost, share = time.thread_time() - started, _SHARE * self._factor
+        cost, share = time.thread_time() - started, _SHARE * self._factor * (2 if growing else 1)
         self._saved = min(self._saved + elapsed * share - cost, _SAVED_SECONDS + _RESERVE_SECONDS)
-        pause = _GROWING_SECONDS if growing or self._rate > _FAST_BYTES_PER_SECOND else _CALM_SECONDS
+        pause = _GROWING_SECONDS if growing or (eager and self._rate > _FAST_BYTES_PER_SECOND) else _CALM_SECONDS
         pause = max(_FASTEST_SECONDS, min(pause, seconds_left / _READINGS_TO_THE_LIMIT))
         # The reserve opens as the limit nears, so a job that only hovers near it keeps some.
         if self._saved < _RESERVE_SECONDS * min(1.0, seconds_left / _PRESSED_SECONDS / 2):
@@ -123,18 +134,23 @@ class Sampler:
         watched.rising = watched.resident_bytes - before >= _LEAST_RISE_BYTES
         return max(0, watched.resident_bytes - before)
 
-    def _seconds_to_the_limit(self) -> float:
+    def _seconds_to_the_limit(self, eager: bool) -> float:
         news = self._news
         if not self._watched or not news or news.headroom_bytes is None or not news.limit_bytes:
             return math.inf
         gained = sum(each.resident_bytes - each.told_bytes for each in self._watched.values())
         self.headroom_bytes = max(0, news.headroom_bytes - gained)
+        self._least_headroom_bytes = min(self._least_headroom_bytes, self.headroom_bytes)
+        close_call = self._least_headroom_bytes < _CLOSE_SHARE * news.limit_bytes
+        if not (eager or close_call or self.headroom_bytes == self._least_headroom_bytes):
+            self._pressed = False
+            return math.inf
         # The kernel's own memory and the page cache that is in use take the last of it.
         seconds = max(0.0, self.headroom_bytes - _PRESSED_SHARE * news.limit_bytes / 2) / max(self._rate, 1.0)
         self._pressed = seconds < _PRESSED_SECONDS or self.headroom_bytes < _PRESSED_SHARE * news.limit_bytes
         return seconds if self._rate > _LEAST_RISE_BYTES else math.inf
 
-    def _worth_reading(self, seconds: float) -> list[_Watched]:
+    def _worth_reading(self, seconds: float, eager: bool) -> list[_Watched]:
         def urgency(each: _Watched) -> tuple[bool, int, float]:
             return each.running and each.rising, max(0, each.resident_bytes - each.read_bytes), -each.read_s
 
@@ -143,8 +159,8 @@ class Sampler:
             each
             for each in self._watched.values()
             if seconds - each.read_s >= idle_seconds
-            or each.rising
-            or (each.running and (self._pressed or each.resident_bytes != each.read_bytes))
+            or (eager and (each.rising or each.running))
+            or abs(each.resident_bytes - each.read_bytes) >= max(_STEP_BYTES, _STEP_SHARE * each.read_bytes)
         ]
         chosen = sorted(due, key=urgency)[-_MOST_READ:]
         if self._pressed and self._watched:  # The kernel kills the largest, whichever process asks for more.
@@ -180,6 +196,7 @@ class Sampler:
     def _drop(self, seconds: float, pid: int) -> None:
         watched = self._watched.pop(pid)
         os.close(watched.status)
+        self._highest_bytes -= watched.resident_bytes
         self._writer.write(seconds, pid, watched.tally, urgent=self._pressed)
         if watched.target.memory.gone:
             pressed = self._pressed if self._news and self._news.limit_bytes else None

@@ -28,6 +28,21 @@ def test_every_format_opens_whole(version):
     assert [process.role for process in diagnosis.findings[0].processes] == ["worker"] * 4
 
 
+@pytest.mark.parametrize(
+    ("sample", "holder"),
+    [("format-1-probed", ("results", "collect.py", 5)), ("format-2.jsonl", ("chain.outputs", "worker_accumulator.py", 30))],
+)
+def test_every_format_keeps_its_holders(sample, holder):
+    [found] = jobmem.diagnose(jobmem.load(SAMPLES / sample)).findings[0].holders
+    assert (found.path, found.file, found.line) == holder
+
+
+def test_format_2_keeps_its_programs_and_stacks():
+    inspection = jobmem.load(SAMPLES / "format-2.jsonl").tasks[0].tracks[0].inspection
+    assert {(program.language, program.script) for program in inspection.programs} == {("python", "worker_accumulator.py")}
+    assert "work" in {frame.function for sample in inspection.stacks for frame in sample.frames}
+
+
 def test_a_later_format_asks_for_an_upgrade(tmp_path):
     (tmp_path / "r.jsonl").write_bytes(WHOLE.replace(b'"jobmem_format":1', b'"jobmem_format":99'))
     with pytest.raises(jobmem.JobmemError, match="Upgrade"):

@@ -1,0 +1,127 @@
+"""The line that a report gives for a kill, over 50 tasks of srun that run out of memory at varied speeds.
+
+With --yama the same cluster runs in the virtual machine, whose kernel has Yama. It is emulated, so there the
+jobs are smaller and are analysed afterwards, outside it.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import jobmem
+from tests.support import ROOT
+from tests.support.lab import cluster
+
+# Before the fatal rise it allocates and computes at other lines, and within a loop it also does between steps.
+JOB = """
+import mmap, os, sys, threading, time
+kind, seconds, room = sys.argv[1], float(sys.argv[2]), int(sys.argv[3]) << 20
+def compute(seconds):
+    end = time.monotonic() + seconds
+    while time.monotonic() < end:
+        sum(range(500))
+def at_once():
+    return b"x" * (4 * room)  # at_once
+def in_steps(pause):
+    kept, start = [], time.monotonic()
+    while True:
+        kept.append(b"x" * (room // 40))  # in_steps
+        pause(max(0, start + seconds * len(kept) / 40 - time.monotonic()))
+def small_objects():
+    kept = []
+    while True:
+        kept.append([len(kept), str(len(kept))])  # small_objects
+def work():
+    for _ in range(8):
+        scratch = bytearray(b"x") * (room // 10)
+        compute(0.01)
+        time.sleep(0.3)
+    del scratch
+    print(time.time(), os.getpid(), flush=True)
+    {"at_once": at_once, "small_objects": small_objects, "computing": lambda: in_steps(compute)}.get(
+        kind, lambda: in_steps(time.sleep)
+    )()
+if kind == "worker" and os.fork():
+    os.wait()
+elif kind == "thread":
+    threading.Thread(target=work).start()
+else:
+    work()
+"""
+STEPPING = ("waiting", "computing", "thread", "worker")
+SECONDS = (0.1, 0.3, 0.6, 0.8, 1.0, 1.5, 2.0, 2.5, 3.0, 4.0)
+CASES = [(kind, seconds) for seconds in SECONDS for kind in (*STEPPING, "")]
+CASES = [(kind or ("at_once", "small_objects")[n % 2], seconds) for n, (kind, seconds) in enumerate(CASES)]
+# What is left of the limit when Python, srun and jobmem have started. Under 80 MiB no analysis starts.
+LIMIT_MIB, EMULATED_LIMIT_MIB, TAKEN_MIB = 300, 90, 40
+LONG_SECONDS = 0.5
+
+
+def run_jobs(out, count, limit_mib):
+    with cluster(ACCOUNTING="0") as lab:
+        folder = lab.folder()
+        (folder / "job.py").write_text(JOB)
+        # One command submits them all, as starting jobmem takes long in the virtual machine.
+        script = 'eval "$(cat attach)"\nset -- $(sed -n "$SLURM_ARRAY_TASK_ID p" cases)\nsrun python -B job.py "$@"'
+        cases = "".join(f"{kind} {seconds} {limit_mib - TAKEN_MIB}\n" for kind, seconds in CASES)
+        where = {"cwd": folder, "env": {"JOBMEM_DIR": folder / "runs"}, "timeout": 600}
+        (folder / "attach").write_text(lab.run("jobmem", "sbatch", "--attach", "--run-id", "kills", **where).stdout)
+        (folder / "cases").write_text(cases)
+        (folder / "job.sh").write_text(f"#!/bin/bash\n{script}\n")
+        chosen = ",".join(str(1 + n * len(CASES) // count) for n in range(count))
+        options = ["--parsable", f"--array={chosen}%2", f"--mem={limit_mib}M", "--output=%a.out"]
+        lab.wait(lab.run("sbatch", *options, "job.sh", **where).stdout.strip(), 7200)
+        subprocess.run(["cp", "-r", f"{folder}/.", out], check=True)
+
+
+def score(out):
+    outcomes = {True: [], False: []}
+    os.environ["PATH"] = ""  # No sacct knows these jobs any more.
+    for judged in jobmem.diagnose(jobmem.load(out / "runs/kills")).tasks:
+        task = judged.task
+        kind, _ = CASES[task.array_index - 1]
+        began_at = float((out / f"{task.array_index}.out").read_text().split()[0])
+        marker = "# in_steps" if kind in STEPPING else f"# {kind}"
+        wanted = next(number for number, text in enumerate(JOB.splitlines(), 1) if text.endswith(marker))
+        stack = next((each for each in judged.nodes[0].stacks if each.moment == "kill"), None)
+        endings = [each.time_s for each in task.tracks[0].inspection.endings] if task.tracks[0].inspection else []
+        rise_seconds = task.started_at + min(endings, default=task.seconds) - began_at
+        line = stack and next(frame.line for frame in reversed(stack.frames) if frame.origin == "user")
+        outcome = "none" if not stack else "right" if line == wanted else "WRONG" if stack.sure else "last seen"
+        outcomes[rise_seconds >= LONG_SECONDS].append(outcome)
+        if outcome != "right":
+            print(f"  {kind}, a rise of {rise_seconds:.2f} s: {outcome}, line {line} for {wanted}")
+    for is_long, title in ((True, "0.5 s or more (target: 9 in 10 right)"), (False, "shorter (target: none wrong)")):
+        counts = ", ".join(f"{outcomes[is_long].count(each)} {each}" for each in ("right", "last seen", "WRONG", "none"))
+        print(f"Rises of {title}: {counts}")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--kills", type=int, default=len(CASES), choices=range(1, len(CASES) + 1), metavar="N")
+    parser.add_argument("--yama", choices=["0", "1"])
+    parser.add_argument("--keep", type=Path, help="a folder for the recordings and logs")
+    parser.add_argument("--inside", action="store_true", help=argparse.SUPPRESS)
+    arguments = parser.parse_args()
+    if arguments.inside:
+        Path("/proc/sys/kernel/yama/ptrace_scope").write_text(arguments.yama)
+        Path("/run/lock").mkdir(exist_ok=True)
+        run_jobs(os.environ["OUT"], arguments.kills, EMULATED_LIMIT_MIB)
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        out = arguments.keep or Path(folder)
+        out.mkdir(exist_ok=True)
+        if arguments.yama:
+            guest = [sys.executable, "-m", "benchmarks.kill_lines", "--inside", *sys.argv[1:]]
+            variables = os.environ | {"OUT": str(out), "VM_TIMEOUT": "7200"}
+            subprocess.run([ROOT / "tests/lab/cgroup2-vm", *guest], env=variables, stdin=subprocess.DEVNULL, check=True)
+        else:
+            run_jobs(out, arguments.kills, LIMIT_MIB)
+        score(out)
+
+
+if __name__ == "__main__":
+    main()
