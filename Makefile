@@ -8,7 +8,7 @@ PUBLIC ?=
 
 demo: $(VENV)/.installed
 	@echo "Running a job whose four workers leak. It takes 30 seconds."
-	@$(BIN)/jobmem run --explain -- $(BIN)/python examples/workloads/worker_accumulator.py --seconds 30
+	@$(BIN)/jobmem run -- $(BIN)/python examples/workloads/worker_accumulator.py --seconds 30
 
 test: $(VENV)/.installed-test
 	$(BIN)/pytest -n 3 --dist loadgroup $(ARGS)

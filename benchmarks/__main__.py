@@ -10,9 +10,11 @@ QUICKEST_FIRST = (
     "verdicts twins forecast_alert detector_speed synthetic html_report history hpas tcpd long_job kills"
     " slowdown slurm_jobs recorder workloads explain scrape exporter_soak sizing scan"
     " contents public_reports advised_request recipes post_mortems watch admin_guide"
+    " kill_lines inspector_harm inspector_slowdown inspector_cost"
 )
 PUBLIC_FOLDERS = {"hpas": "traces", "tcpd": "tcpd", "history": "eager"}
 NEED_ROOT = {
+    "kill_lines",
     "advised_request",
     "slurm_jobs",
     "scrape",

@@ -131,11 +131,17 @@ def big_heap():
         after = read_process(process.pid)
     print(
         f"20 million objects, {before.sizes.anon_bytes / MIB:.0f} MiB: 30 inspections took"
-        f" {time.process_time() - started:.2f} s and {(psutil.Process().memory_info().rss - own_bytes) / MIB:.1f} MiB."
+        f" {time.process_time() - started:.2f} s"
+        f" and {(psutil.Process().memory_info().rss - own_bytes) / MIB:.1f} MiB."
     )
     grown = [new - old for old, new in zip(before.sizes, after.sizes, strict=True)]
-    print(f"The job's sizes moved by {max(map(abs, grown))} bytes, and it had {after.stat.faults - before.stat.faults} faults.")
-    print(*(f"{name} {amount}\n" for name, amount in tally.items() if name.startswith("error")), sep="", end="")
+    print(
+        f"The job's sizes moved by {max(map(abs, grown))} bytes,"
+        f" and it had {after.stat.faults - before.stat.faults} faults."
+    )
+    print(
+        *(f"{name} {amount}\n" for name, amount in tally.items() if name.startswith("error")), sep="", end=""
+    )
 
 
 def main():

@@ -34,7 +34,12 @@ input()
 def extra_share(command, twin, seed, folder):
     # The hash seed changes how dictionaries collide, so a pair shares one.
     variables = os.environ | {"JOBMEM_DIR": folder, "PYTHONHASHSEED": str(seed + 1)}
-    options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL, "text": True}
+    options = {
+        "stdin": subprocess.PIPE,
+        "stdout": subprocess.PIPE,
+        "stderr": subprocess.DEVNULL,
+        "text": True,
+    }
     core = ["taskset", "-c", str(max(os.sched_getaffinity(0)))]
     jobs = [subprocess.Popen([*core, *each], env=variables, **options) for each in (command, twin)]
     for job in jobs:
@@ -56,7 +61,15 @@ def main():
         script = Path(folder, "job.py")
         script.write_text(JOB)
         job, short = ([sys.executable, script, str(arguments.steps // part)] for part in (1, 10))
-        py_spy = [Path(sys.executable).with_name("py-spy"), "record", "-o", f"{folder}/spy", "-f", "raw", "--"]
+        py_spy = [
+            Path(sys.executable).with_name("py-spy"),
+            "record",
+            "-o",
+            f"{folder}/spy",
+            "-f",
+            "raw",
+            "--",
+        ]
         # memray writes every allocation to disk, so it gets a shorter job.
         memray = [sys.executable, "-m", "memray", "run", "-q", "-f", "-o", f"{folder}/memray", *short[1:]]
         print(f"{'Extra CPU time (target: 0.3%)':32}{'mean':>8}{'error':>8}")

@@ -15,7 +15,7 @@ import jobmem
 from tests.support import ROOT
 from tests.support.lab import cluster
 
-# Before the fatal rise it allocates and computes at other lines, and within a loop it also does between steps.
+# Before the fatal rise it allocates and computes at other lines, and in a loop also between its steps.
 JOB = """
 import mmap, os, sys, threading, time
 kind, seconds, room = sys.argv[1], float(sys.argv[2]), int(sys.argv[3]) << 20
@@ -65,10 +65,12 @@ def run_jobs(out, count, limit_mib):
         folder = lab.folder()
         (folder / "job.py").write_text(JOB)
         # One command submits them all, as starting jobmem takes long in the virtual machine.
-        script = 'eval "$(cat attach)"\nset -- $(sed -n "$SLURM_ARRAY_TASK_ID p" cases)\nsrun python -B job.py "$@"'
+        script = 'eval "$(cat attach)"\nsrun python -B job.py $(sed -n "$SLURM_ARRAY_TASK_ID p" cases)'
         cases = "".join(f"{kind} {seconds} {limit_mib - TAKEN_MIB}\n" for kind, seconds in CASES)
         where = {"cwd": folder, "env": {"JOBMEM_DIR": folder / "runs"}, "timeout": 600}
-        (folder / "attach").write_text(lab.run("jobmem", "sbatch", "--attach", "--run-id", "kills", **where).stdout)
+        (folder / "attach").write_text(
+            lab.run("jobmem", "sbatch", "--attach", "--run-id", "kills", **where).stdout
+        )
         (folder / "cases").write_text(cases)
         (folder / "job.sh").write_text(f"#!/bin/bash\n{script}\n")
         chosen = ",".join(str(1 + n * len(CASES) // count) for n in range(count))
@@ -87,21 +89,32 @@ def score(out):
         marker = "# in_steps" if kind in STEPPING else f"# {kind}"
         wanted = next(number for number, text in enumerate(JOB.splitlines(), 1) if text.endswith(marker))
         stack = next((each for each in judged.nodes[0].stacks if each.moment == "kill"), None)
-        endings = [each.time_s for each in task.tracks[0].inspection.endings] if task.tracks[0].inspection else []
+        endings = (
+            [each.time_s for each in task.tracks[0].inspection.endings] if task.tracks[0].inspection else []
+        )
         rise_seconds = task.started_at + min(endings, default=task.seconds) - began_at
         line = stack and next(frame.line for frame in reversed(stack.frames) if frame.origin == "user")
-        outcome = "none" if not stack else "right" if line == wanted else "WRONG" if stack.sure else "last seen"
+        outcome = (
+            "none" if not stack else "right" if line == wanted else "WRONG" if stack.sure else "last seen"
+        )
         outcomes[rise_seconds >= LONG_SECONDS].append(outcome)
         if outcome != "right":
             print(f"  {kind}, a rise of {rise_seconds:.2f} s: {outcome}, line {line} for {wanted}")
-    for is_long, title in ((True, "0.5 s or more (target: 9 in 10 right)"), (False, "shorter (target: none wrong)")):
-        counts = ", ".join(f"{outcomes[is_long].count(each)} {each}" for each in ("right", "last seen", "WRONG", "none"))
+    for is_long, title in (
+        (True, "0.5 s or more (target: 9 in 10 right)"),
+        (False, "shorter (target: none wrong)"),
+    ):
+        counts = ", ".join(
+            f"{outcomes[is_long].count(each)} {each}" for each in ("right", "last seen", "WRONG", "none")
+        )
         print(f"Rises of {title}: {counts}")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--kills", type=int, default=len(CASES), choices=range(1, len(CASES) + 1), metavar="N")
+    parser.add_argument(
+        "--kills", type=int, default=len(CASES), choices=range(1, len(CASES) + 1), metavar="N"
+    )
     parser.add_argument("--yama", choices=["0", "1"])
     parser.add_argument("--keep", type=Path, help="a folder for the recordings and logs")
     parser.add_argument("--inside", action="store_true", help=argparse.SUPPRESS)
@@ -117,7 +130,9 @@ def main():
         if arguments.yama:
             guest = [sys.executable, "-m", "benchmarks.kill_lines", "--inside", *sys.argv[1:]]
             variables = os.environ | {"OUT": str(out), "VM_TIMEOUT": "7200"}
-            subprocess.run([ROOT / "tests/lab/cgroup2-vm", *guest], env=variables, stdin=subprocess.DEVNULL, check=True)
+            subprocess.run(
+                [ROOT / "tests/lab/cgroup2-vm", *guest], env=variables, stdin=subprocess.DEVNULL, check=True
+            )
         else:
             run_jobs(out, arguments.kills, LIMIT_MIB)
         score(out)

@@ -68,6 +68,8 @@ FIELDS = {
     " interpreter_state.sysdict interpreter_state.builtins interpreter_state.ceval_gil thread_state.next"
     " thread_state.interp thread_state.current_frame thread_state.thread_id thread_state.native_thread_id",
 }
+# No header of 3.9 has this. The check of a layout goes through it.
+UNDECLARED = {"PyModuleObject.md_dict": 16}
 
 
 def main(folders: list[str]) -> None:
@@ -93,7 +95,7 @@ def layout_of(folder: Path) -> dict[str, int]:
                 layout[f"sizeof {name}"] = structure.attributes["DW_AT_byte_size"].value
                 offsets = {f"{name}.{path}": _offset(structure, path) for path in fields.split()}
                 layout |= {key: offset for key, offset in offsets.items() if offset is not None}
-    return layout
+    return layout | {key: offset for key, offset in UNDECLARED.items() if key not in layout}
 
 
 def _name(entry):

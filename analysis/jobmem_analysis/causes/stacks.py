@@ -77,7 +77,11 @@ def _while_growing(samples: Sequence[StackSample], finding: Finding) -> Stack | 
 def _readings_at_work(sample: StackSample) -> int:
     """Outside any loop, what is gained while a stack stays is its own, though the call may wait at times."""
     in_one_call = all(frame.in_loop is False for frame in sample.frames)
-    return sample.readings if in_one_call and sample.grown_bytes > 0 and sample.readings > 2 else sample.running_readings
+    return (
+        sample.readings
+        if in_one_call and sample.grown_bytes > 0 and sample.readings > 2
+        else sample.running_readings
+    )
 
 
 def _gain_at_work(sample: StackSample) -> float:

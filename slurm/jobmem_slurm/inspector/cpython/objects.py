@@ -87,7 +87,7 @@ class Objects:
         return {name: value for key, value in self.dict_items(address, most) if (name := self.text(key))}
 
     def module_dict(self, module: int) -> int:
-        return self._memory.word(module + self._layout.get("PyModuleObject.md_dict", 16))
+        return self._memory.word(module + self._layout["PyModuleObject.md_dict"])
 
     def _has_flag(self, address: int, flag: int) -> bool:
         word = self._memory.word

@@ -25,7 +25,7 @@ _PRESSED_SECONDS, _PRESSED_SHARE = 1.0, 0.02
 # A job that has once come this near its limit may be killed at a size that it has survived.
 _CLOSE_SHARE = 0.1
 _LEAST_RISE_BYTES = 64 * KIB
-# A new peak keeps the sampler eager for this long. Otherwise only a change this large brings a reading forward.
+# A new peak keeps the sampler eager for this long. Otherwise only a large change hastens a reading.
 _EAGER_SECONDS, _STEP_BYTES, _STEP_SHARE = 0.5, 16 * MIB, 0.1
 _FAST_BYTES_PER_SECOND = 20 * MIB
 # A process whose size does not move has its stacks read this often, and so many processes are read at a go.
@@ -108,7 +108,9 @@ class Sampler:
         self._write_due(seconds)
         cost, share = time.thread_time() - started, _SHARE * self._factor * (2 if growing else 1)
         self._saved = min(self._saved + elapsed * share - cost, _SAVED_SECONDS + _RESERVE_SECONDS)
-        pause = _GROWING_SECONDS if growing or (eager and self._rate > _FAST_BYTES_PER_SECOND) else _CALM_SECONDS
+        pause = (
+            _GROWING_SECONDS if growing or (eager and self._rate > _FAST_BYTES_PER_SECOND) else _CALM_SECONDS
+        )
         pause = max(_FASTEST_SECONDS, min(pause, seconds_left / _READINGS_TO_THE_LIMIT))
         # The reserve opens as the limit nears, so a job that only hovers near it keeps some.
         if self._saved < _RESERVE_SECONDS * min(1.0, seconds_left / _PRESSED_SECONDS / 2):

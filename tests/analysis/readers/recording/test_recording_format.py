@@ -30,7 +30,10 @@ def test_every_format_opens_whole(version):
 
 @pytest.mark.parametrize(
     ("sample", "holder"),
-    [("format-1-probed", ("results", "collect.py", 5)), ("format-2.jsonl", ("chain.outputs", "worker_accumulator.py", 30))],
+    [
+        ("format-1-probed", ("results", "collect.py", 5)),
+        ("format-2.jsonl", ("chain.outputs", "worker_accumulator.py", 30)),
+    ],
 )
 def test_every_format_keeps_its_holders(sample, holder):
     [found] = jobmem.diagnose(jobmem.load(SAMPLES / sample)).findings[0].holders
@@ -39,7 +42,9 @@ def test_every_format_keeps_its_holders(sample, holder):
 
 def test_format_2_keeps_its_programs_and_stacks():
     inspection = jobmem.load(SAMPLES / "format-2.jsonl").tasks[0].tracks[0].inspection
-    assert {(program.language, program.script) for program in inspection.programs} == {("python", "worker_accumulator.py")}
+    assert {(program.language, program.script) for program in inspection.programs} == {
+        ("python", "worker_accumulator.py")
+    }
     assert "work" in {frame.function for sample in inspection.stacks for frame in sample.frames}
 
 
