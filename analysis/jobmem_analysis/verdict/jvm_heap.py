@@ -8,7 +8,6 @@ from jobmem_exporter.base.units import MIB
 
 # What happens to be in hand at a collection moves the figure by about this much.
 _NOISE_BYTES, _NOISE_SHARE = 8 * MIB, 0.05
-_LEAST_READINGS = 3
 # A rise that has slowed to less than this share of its earlier pace is levelling off.
 _STILL_RISING = 0.3
 # One concurrent cycle only marks the garbage, and later collections remove it.
@@ -41,7 +40,7 @@ def heap_trend(heap: JvmHeap) -> HeapTrend:
                 return trend("rising", each[0])
             if each is lows:
                 return trend("unclear", each[0])
-    if len(readings) < _LEAST_READINGS or len(lows) < 2:
+    if len(lows) < 2:
         return trend("unclear", readings[0])
     # After the last collection of the old generation, garbage gathers there again.
     latest = min(size for time_s, size in readings if time_s >= max([lows[-1][0], *old_s[-2:-1]]))

@@ -132,13 +132,15 @@ class _Following:
 
     def __init__(self, things: Things, blocks: list[Thing], until_s: float) -> None:
         self._search, self._until_s = Search(things, blocks), until_s
+        self._memory = things.memory
         self._steps = self._search.run()
         self._written = [["unknown", 1.0]]
 
     def take_turn(self, look: Look) -> Generator[Record, None, bool]:
         finished = yield from _work_on(self._steps, look)
         results = self._search.results()
-        if (ends := [row[:2] for row in results]) != self._written:
+        # A process that ends takes its blocks with it, and that is no news about them.
+        if results and (ends := [row[:2] for row in results]) != self._written and not self._memory.gone:
             self._written = ends
             yield {"until": self._until_s, "trails": results}
         return finished
