@@ -21,7 +21,7 @@ _MAIN_SHARE = 0.4
 # Objects with virtual functions are a small part even of a heap that is all C++.
 _CLASSES_SHARE = 0.1
 # Under these, Python's own large objects lie outside glibc's heap too.
-_REPLACE_MALLOC = frozenset({"jemalloc", "tcmalloc", "mimalloc"})
+_REPLACE_MALLOC = frozenset({"jemalloc", "tcmalloc", "mimalloc", "musl"})
 # A purge is rare and deep, unlike the rise and fall of the work in hand.
 _LEAST_GIVEN_BACK, _RISES_TO_A_PURGE, _PURGE_DEPTH = 0.1, 4, 2
 _LEAST_RETAINED_BYTES = 64 * MIB

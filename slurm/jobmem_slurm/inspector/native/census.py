@@ -17,7 +17,7 @@ _EXACT_SHARE = 0.1
 _RANGE_BITS = 2
 # Outside malloc no block's start is known, so the nearest table before the address has to do.
 _NEAR_WORDS = 32
-_ALLOCATORS = re.compile(r"lib(jemalloc|tcmalloc|mimalloc|tbbmalloc|arrow)[-_.]")
+_ALLOCATORS = re.compile(r"(?:lib|ld-)(jemalloc|tcmalloc|mimalloc|tbbmalloc|musl|arrow)[-_.]")
 _Key = TypeVar("_Key", bound=Hashable)
 
 

@@ -82,8 +82,9 @@ class ContentsLooker:
             self._base = now
             return
         gained = (last.pages - base.pages) & now.pages
-        has_gained = gained.size_bytes >= _LEAST_GAIN_BYTES
-        had_grown, self._was_growing = self._was_growing, (now.pages - last.pages).size_bytes >= MIB
+        has_gained = gained.size_bytes >= _LEAST_GAIN_BYTES * gained.stride
+        rise_bytes = max((now.pages - last.pages).size_bytes, now.held_bytes - last.held_bytes)
+        had_grown, self._was_growing = self._was_growing, rise_bytes >= _LEAST_GAIN_BYTES / 2
         if not has_gained:
             gained = Pages({}, 1)
             is_due = had_grown or now.time_s >= self._next_level_s

@@ -176,7 +176,8 @@ class Search:
         # The unused end of one of Python's small tables often has an old pointer into another.
         between_tables = _is_table(owner) and _is_table(last)
         if between_tables or any(step.block == owner.block for step in trail.steps):
-            trail.doubtful = True
+            # A tensor's C++ object points back at its Python object, and does not count as a reference.
+            trail.doubtful |= not (owner.cpp_class and last.type_address)
             return False
         through_table = trail.types and len(trail.native_steps) == 1 and owner.type_address
         if python and through_table and python.lacks(owner.address, trail.steps[-2].address):

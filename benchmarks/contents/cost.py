@@ -1,0 +1,62 @@
+"""The CPU time of a census, and of the search for pointers beside a bare read of the same memory."""
+
+import time
+
+from jobmem_exporter.base.units import MIB
+from jobmem_slurm.inspector.looking import Look
+from jobmem_slurm.inspector.native.looker import ContentsLooker
+from jobmem_slurm.inspector.native.pages import Pages
+from tests.support.targets import look_at, opened
+
+JOB = """
+import ctypes, sys
+libc = ctypes.CDLL(None)
+libc.malloc.restype = ctypes.c_void_p
+base = {base}
+print(flush=True)
+for _ in sys.stdin:
+    for _ in range(200):
+        ctypes.memset(libc.malloc(60_000), 1, 60_000)
+    print(flush=True)
+"""
+BASES = {
+    "nothing else": "None",
+    "20 million floats": "[number + 0.5 for number in range(20_000_000)]",
+    "1 GiB of buffers": "[bytearray(b'x') * (8 << 20) for _ in range(128)]",
+}
+
+
+def bare_read_seconds(memory):
+    view, started = memoryview(bytearray(MIB)), time.thread_time()
+    for start, end in Pages.resident(memory).stretches():
+        memory.read_into(start, view[: end - start])
+    return time.thread_time() - started
+
+
+def measure(base):
+    with opened("-c", JOB.format(base=base)) as (job, target):
+        looker = ContentsLooker(target)
+        for step in range(2):
+            print(file=job.stdin, flush=True)
+            job.stdout.readline()
+            look_at(target, looker, 10 * step, held_bytes=12 * MIB * step)
+        target.memory.forget()
+        started = time.thread_time()
+        ends = [
+            (time.thread_time(), record)
+            for record in looker.look(Look(20, held_bytes=24 * MIB, cpu_seconds=60))
+        ]
+        (counted, census), (searched, trails) = ends
+        assert trails["trails"][0][0] == "nothing", trails
+        return census["resident"], counted - started, searched - counted, bare_read_seconds(target.memory)
+
+
+def main():
+    print("A missing free() beside    Resident   Census   Search   Bare read")
+    for name, base in BASES.items():
+        resident, *seconds = measure(base)
+        print(f"{name:24}{resident / MIB:7.0f} MiB" + "".join(f"{1000 * each:6.0f} ms" for each in seconds))
+
+
+if __name__ == "__main__":
+    main()
