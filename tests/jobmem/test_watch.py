@@ -84,7 +84,7 @@ def test_a_job_is_followed_to_its_report(tmp_path, runs_folder, terminal):
     assert re.search(
         r"(?s)jobmem: .* completed after.*status 0", terminal("capture-pane", "-pS-", "-t", "kept")
     )
-    assert re.match(r"\d\d:\d\d:\d\d score.py [\d.]+ s [A-Z ]+: ", first)
+    assert re.match(r"\d\d:\d\d:\d\d score.py after [\d.]+ s, [A-Z ]+: ", first)
     assert ("\x1b" not in rest, " completed after " in rest, piped.returncode) == (True, True, 0)
 
 

@@ -215,3 +215,14 @@ def test_a_kill_names_its_phase():
     track = job((40, 100, ""), (1, 590, ""), marks=[(0, "train"), (38, "save checkpoint")])
     rows = track.job.assign(limit_bytes=600 * MIB, oom_kills=[0] * 40 + [1])
     assert 'it ran out of memory in "save checkpoint"' in str(reported(replace(track, job=rows), "oom-kill"))
+
+
+def test_a_library_call_in_a_loop_is_no_phase():
+    track = job(
+        (5, 100, "<module>, dask/client.py:Client.map"), (9, 900, "<module>, dask/client.py:Client.gather")
+    )
+    stacks = tuple(
+        replace(each, frames=(replace(each.frames[0], in_loop=True), each.frames[1]))
+        for each in track.inspection.stacks
+    )
+    assert phases_of(replace(track, inspection=Inspection(stacks=stacks))) == ()

@@ -110,7 +110,10 @@ def _calls(frames: tuple[Frame, ...]) -> tuple[Call, ...]:
     calls: list[Call] = []
     for caller, frame in zip((None, *frames), frames, strict=False):
         function = frame.function.rpartition(".")[2]
-        called_by_user = frame.origin == "library" and caller is not None and caller.origin == "user"
+        # A library's function that the user calls in a loop is a step of that loop.
+        called_by_user = (
+            frame.origin == "library" and caller and caller.origin == "user" and not caller.in_loop
+        )
         if frame.file.startswith("<frozen importlib"):
             return tuple(calls) or (Call(IMPORTS, certain=True),)
         if function in _STEPS or function.endswith("_step"):

@@ -104,7 +104,8 @@ def plain_line(judged: TaskDiagnosis, now: float) -> str:
         present.line and f"at {present.line}",
         present.holder and f"holder {present.holder}",
     ]
-    start = f"{present.name} {duration(present.seconds)} {present.opening}".strip()
+    name = f"job {present.name}" if judged.task.label else present.name
+    start = f"{name} after {duration(present.seconds)}, {present.opening}".strip()
     return printable(f"{start}: {'; '.join(part for part in parts if isinstance(part, str) and part)}")
 
 
