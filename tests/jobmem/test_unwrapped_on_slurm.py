@@ -105,8 +105,9 @@ def test_a_job_of_another_cluster_in_the_same_database(story, lab):
     job = story.jobs.ids[AWKWARD]
     copy = (
         f"insert into other_job_table select * from lab_job_table where id_job = {job};"
-        "update other_job_table set id_job = 900000, time_start = time_start - 900000, time_end = time_end - 900000,"
-        " time_eligible = time_eligible - 900000, time_submit = time_submit - 900000"
+        "update other_job_table set id_job = 900000, time_start = time_start - 900000,"
+        " time_end = time_end - 900000, time_eligible = time_eligible - 900000,"
+        " time_submit = time_submit - 900000"
     )
     lab.run("mariadb", "-S", "/run/slurm-lab/db/socket", "slurm_acct_db", "-e", copy, user="root")
     assert not lab.run("sacct", "--noheader", "--jobs=900000").stdout

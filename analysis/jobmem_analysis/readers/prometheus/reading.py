@@ -117,7 +117,8 @@ def _read_target(store: Store, target: str, period: Period) -> Run:
         choice, accounting = _with_records(choice)
     on_nodes = [on_node for job in choice.jobs for attempt in job for on_node in attempt.on_nodes]
     if not on_nodes:
-        note = f"Prometheus at {store.settings.url} has no scrape of it so far, looking back {duration(period.seconds)}."
+        span = duration(period.seconds)
+        note = f"Prometheus at {store.settings.url} has no scrape of it so far, looking back {span}."
         return _accounted_run(accounting.records, target, note)
     notes, details, siblings = [*choice.notes, *_waiting(accounting.records)], {}, []
     try:
