@@ -1,6 +1,6 @@
 """Finds the block that any address lies in, without walking the whole heap."""
 
-from bisect import bisect_right, insort
+from bisect import bisect_right
 from typing import Literal, NamedTuple
 
 from jobmem_exporter.sources.pagemap import PAGE_BYTES
@@ -13,7 +13,8 @@ _WALK_CHUNKS = 100
 _MOST_WALKS = 40
 # So many pages in a row without a header are another allocator's, and are searched only near the address.
 _FOREIGN_PAGES = 256
-_PAGEMAP_PAGES = 4096
+_PAGEMAP_PAGES = (16, 4096)
+_MOST_REMEMBERED = 50_000
 
 
 class Block(NamedTuple):
@@ -81,9 +82,11 @@ class Blocks:
                 if not (end := start and glibc.next_start(memory, heap, start)):
                     break
                 if end > address:
-                    insort(self._chunk_starts, start)
+                    _remember(self._chunk_starts, start)
                     return glibc.chunk_at(memory, heap, start, end) if start <= address else None
                 start = end
+            if end:
+                _remember(self._chunk_starts, start)
             if not start < probe <= ceiling:
                 if not end:
                     return None
@@ -105,9 +108,11 @@ class Blocks:
         memory, misses = self._memory, 0
         start = _last_before(self._searched_to, address, span.start) or span.start
         while start <= address:
+            if not misses:
+                _remember(self._searched_to, start)
             if chunk := glibc.mapped_chunk(memory, start):
                 if address < start + chunk.size_bytes:
-                    insort(self._searched_to, start)
+                    _remember(self._searched_to, start)
                     return chunk
                 start, misses = start + chunk.size_bytes, 0
             elif (pool := pymalloc.pool_at(memory, start)) and pool.start == start:
@@ -116,7 +121,7 @@ class Blocks:
                 start, misses = self._next_resident(start + PAGE_BYTES), misses + 1
             else:
                 start, misses = self._next_likely(start + PAGE_BYTES, address), 0
-        insort(self._searched_to, address - address % PAGE_BYTES)
+        _remember(self._searched_to, address - address % PAGE_BYTES)
         return None
 
     def _beyond_pools(self, pool: pymalloc.Pool) -> int:
@@ -126,10 +131,10 @@ class Blocks:
         return last if is_first else pool.start + pool.size_bytes
 
     def _next_resident(self, start: int) -> int:
-        if self._memory.page(start // PAGE_BYTES):
-            return start
-        ahead = self._memory.resident(start + PAGE_BYTES, _PAGEMAP_PAGES).find(1)
-        return start + PAGE_BYTES * (1 + (ahead if ahead >= 0 else _PAGEMAP_PAGES))
+        for pages in _PAGEMAP_PAGES:
+            if (ahead := self._memory.resident(start, pages).find(1)) >= 0:
+                return start + ahead * PAGE_BYTES
+        return start + _PAGEMAP_PAGES[-1] * PAGE_BYTES
 
     def _next_likely(self, start: int, address: int) -> int:
         """numpy's advice on huge pages cuts a mapping just behind a large array's header."""
@@ -137,6 +142,12 @@ class Blocks:
         place = bisect_right(self._edges, start)
         edges = [edge - PAGE_BYTES for edge in self._edges[place : place + 1]]
         return max(start, min([near, *edges]))
+
+
+def _remember(addresses: list[int], address: int) -> None:
+    place = bisect_right(addresses, address)
+    if addresses[place - 1 : place] != [address] and len(addresses) < _MOST_REMEMBERED:
+        addresses.insert(place, address)
 
 
 def _last_before(addresses: list[int], address: int, least: int) -> int:
