@@ -11,7 +11,7 @@ _RUNNERS = re.compile(
     r"|env|time|timeout|nice|nohup|stdbuf|taskset|numactl|uv|poetry|pixi|conda|mamba|micromamba"
     r"|apptainer|singularity"
 )
-_SCRIPT = re.compile(r"[\w.+-]+\.(py|ipynb|sh|[Rr]|jl|[cm]?js|jar|pl|rb|lua|m)")
+_SCRIPT = re.compile(r"[\w.+-]+\.(py|ipynb|sh|[Rr]|jl|[cm]?js|jar|java|pl|rb|lua|m)")
 _MODULE = re.compile(r"[A-Za-z_][\w.]*")
 _LAUNCHING_MODULES = ("torch.distributed.", "accelerate.", "mpi4py", "cProfile", "memray")
 

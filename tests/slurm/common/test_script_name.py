@@ -22,6 +22,7 @@ from jobmem_slurm.common.script_name import script_name
         ("bash run.sh secret", "run.sh"),
         ("Rscript fit.R", "fit.R"),
         ("java -Xmx2g -jar sim.jar secret", "sim.jar"),
+        ("java -Xmx200m Sim.java secret", "Sim.java"),
         ("papermill study.ipynb out.ipynb", "study.ipynb"),
         ("./solver secret.py", "solver"),
     ],

@@ -2,6 +2,7 @@
 
 from jobmem_analysis.model.diagnosis import HOST_MEMORY, NodeDiagnosis
 from jobmem_analysis.model.run import Task
+from jobmem_analysis.reports.charts.fit import fitted
 from jobmem_analysis.reports.charts.layers import chart, line, with_limit
 from jobmem_analysis.reports.charts.model import PALETTE, Chart, shorten
 
@@ -38,5 +39,7 @@ def jvm_chart(task: Task, node: NodeDiagnosis) -> Chart | None:
     ]
     if not layers:
         return None
+    if node.mechanism == "jvm-heap" and len(layers) == 1:
+        layers += fitted(node.held, layers[0].seconds, layers[0].values)
     whole = chart("Java heap", layers, task.seconds, caption="What is left after each collection.")
     return with_limit(whole, "Largest heap", heaps[0].most_bytes)

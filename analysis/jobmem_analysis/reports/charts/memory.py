@@ -32,7 +32,9 @@ def held_chart(task: Task, node: NodeDiagnosis) -> Chart | None:
         return None
     measured = chart("Held memory", _stack(job), task.seconds)
     ahead = _forecast(task, node)
-    layers = [*measured.layers, *fitted(node.held, job["time_s"], job["held_bytes"]), *ahead]
+    # A JVM's growth is that of its heap, which has a chart of its own.
+    fit = [] if node.mechanism == "jvm-heap" else fitted(node.held, job["time_s"], job["held_bytes"])
+    layers = [*measured.layers, *fit, *ahead]
     whole = replace(
         chart(measured.title, layers, max([task.seconds, *(layer.seconds[-1] for layer in ahead)])),
         caption=_CAPTIONS.get(node.track.totals, "What the kernel cannot drop."),
@@ -83,7 +85,9 @@ def _forecast(task: Task, node: NodeDiagnosis) -> list[Layer]:
     growth, forecast = node.held, node.forecast
     if growth.verdict != "leak" or growth.rate_range is None or growth.level is None:
         return []
-    if node.out_of_memory or (task.ending == "completed" and node.severity == "minor"):
+    if node.out_of_memory or node.mechanism == "jvm-heap":
+        return []
+    if task.ending == "completed" and node.severity == "minor":
         return []
     wanted = (
         [1.1 * forecast.seconds_to_limit_range[1]] if forecast and forecast.seconds_to_limit_range else []

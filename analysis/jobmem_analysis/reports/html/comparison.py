@@ -10,6 +10,7 @@ from jobmem_analysis.reports.charts.model import BLUE, ORANGE, Chart
 from jobmem_analysis.reports.html.diagnosis import render
 from jobmem_analysis.reports.html.listings import task_listing
 from jobmem_analysis.reports.text.comparison import NOUNS, held_curve, sides, statements, title
+from jobmem_analysis.reports.wording.provenance import facts
 
 # An outcome takes the colour of the verdict that is as good or as bad.
 _TONES = {"reduced": "minor", "inconclusive": "unsure"}
@@ -27,6 +28,7 @@ def as_html(comparison: Comparison, template: str = "comparison_page.html") -> s
         template,
         outcome=title(comparison),
         tone="calm" if comparison.passes else _TONES.get(comparison.outcome, "critical"),
+        facts={label: facts(side) for label, side in sides(comparison).items()},
         statements=statements(comparison),
         charts=[_overlaid(comparison, "memory"), *(_overlaid(comparison, resource) for resource in others)],
         listings=listings,

@@ -71,8 +71,10 @@ def _sorted_statements(diagnosis: Diagnosis) -> dict[str, list[Statement]]:
     if died := death_lines(diagnosis.worst):
         said.append(Statement("Phase", tuple(died)))
     cause = [statement for statement in said if statement.label not in (*_ACTIONS, *_ASIDES)]
-    if len(diagnosis.worst.findings) < 2:  # Otherwise each holder belongs to the growth above it.
-        cause.sort(key=lambda statement: statement.label != "Holder")
+    findings = diagnosis.worst.findings
+    if len(findings) == 1:  # Of several, each holder belongs to the growth above it.
+        first = "Holder" if findings[0].holders else "Made of"
+        cause.sort(key=lambda statement: statement.label != first)
     return {
         "cause": cause,
         "actions": [statement for label in _ACTIONS for statement in said if statement.label == label],

@@ -19,13 +19,15 @@ def titled_stacks(node: NodeDiagnosis) -> list[tuple[str, list[FrameRow]]]:
     """Moments that have the same stack share it."""
     alike: dict[tuple[int, tuple[FrameRow, ...]], list[Stack]] = {}
     for stack in node.stacks:
+        # What runs the user's code, such as a notebook's kernel, is the same in every stack.
+        first = next((place for place, frame in enumerate(stack.frames) if frame.origin == "user"), 0)
         rows = tuple(
             FrameRow(
                 f"{frame.file}:{frame.line}" if frame.line else frame.file,
                 frame.function,
                 frame.origin == "user",
             )
-            for frame in stack.frames
+            for frame in stack.frames[first:]
         )
         alike.setdefault((stack.pid, rows), []).append(stack)
     return [
