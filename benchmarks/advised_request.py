@@ -21,7 +21,7 @@ from jobmem_exporter.base.units import GIB, MIB
 from jobmem_exporter.recording import store
 from tests.support import ROOT, sized_jobs, wait_for
 
-# `N` marks the sizes that --scale changes. Each job first rests, so that it is seen at rest.
+# `N` marks the sizes that --scale changes.
 JOBS = {
     "flat": "hold:600N sleep:1500",
     "flat, huge pages": "hold-huge:900N sleep:1500",
@@ -79,20 +79,30 @@ def finishes(command, limit_bytes, environment):
 def record(run_id, command, environment, shared):
     """Does not wait for the report in the job's log, which takes long in the virtual machine."""
 
-    def has_ended():
-        paths = Path(store.run_folder(run_id)).glob("*.jsonl")
-        return any(b'"end":' in path.read_bytes() for path in paths)
+    def has_written(key):
+        return any(key in path.read_bytes() for path in Path(store.run_folder(run_id)).glob("*.jsonl"))
 
-    wrapped = [sys.executable, "-m", "jobmem", "run", "--run-id", run_id, "--", *command]
+    wrapped = [
+        sys.executable,
+        "-m",
+        "jobmem",
+        "run",
+        "--run-id",
+        run_id,
+        "--",
+        command[0],
+        "pause",
+        *command[1:],
+    ]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
     with sized_jobs.own_cgroup(3 * GIB) as (_, prefix):
-        neighbour = (
-            subprocess.Popen([*prefix, command[0], "hold:20", "pause"], stdin=-1, stdout=-1)
-            if shared
-            else None
-        )
-        job = subprocess.Popen([*prefix, *wrapped], env=environment, stderr=subprocess.DEVNULL)
-        wait_for(has_ended, run_id, seconds=600)
-    for process in filter(None, (job, neighbour)):
+        strangers = [subprocess.Popen([*prefix, command[0], "hold:20", "pause"], **pipes)] if shared else []
+        job = subprocess.Popen([*prefix, *wrapped], env=environment, **pipes)
+        # In the virtual machine the recorder takes longer to start than these jobs take to run.
+        wait_for(lambda: has_written(b'"totals":'), "the first reading", seconds=600)
+        os.write(job.stdin.fileno(), b"\n")
+        wait_for(lambda: has_written(b'"end":'), "the end", seconds=600)
+    for process in (job, *strangers):
         process.communicate()
 
 
@@ -116,7 +126,7 @@ def least_that_works(command, works_bytes, environment):
 
 def measure(name, steps, program, folder, options):
 
-    steps = re.sub(r"(\d+)N", lambda size: str(int(int(size[1]) * options.scale)), f"sleep:600 {steps}")
+    steps = re.sub(r"(\d+)N", lambda size: str(int(int(size[1]) * options.scale)), steps)
     command, run_id = [program, *steps.split()], re.sub(r"\W+", "-", name)
     environment = dict(os.environ)
     if "-file:" in steps and "shm-file" not in steps:

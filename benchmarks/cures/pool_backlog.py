@@ -9,14 +9,14 @@ CURED = "cured" in sys.argv
 
 
 def work(number):
-    time.sleep(0.05)
-    return bytes([number % 256]) * (1 << 20)
+    time.sleep(0.15)
+    return bytes([number % 256]) * (3 << 20)
 
 
 with multiprocessing.get_context("fork").Pool(1) as pool:
-    numbers, total = iter(range(400)), 0
+    numbers, total = iter(range(90)), 0
     while batch := list(itertools.islice(numbers, 10 if CURED else None)):
         for result in pool.imap(work, batch):
             total += result[0]
-            time.sleep(0.07)
+            time.sleep(0.4)
 print(total)

@@ -56,6 +56,11 @@ def work_elsewhere(track: Track) -> Elsewhere | None:
     return None
 
 
+def is_launcher(name: str | None) -> bool:
+    """Whether a command of this name hands its work to others, however briefly it was seen."""
+    return name in _LAUNCHERS
+
+
 def untied_shm(track: Track) -> str | None:
     """A sentence on files in a tmpfs that no process of the job holds, if they matter to its request."""
     sizes = values(track.job, "shm_size_bytes")

@@ -47,7 +47,12 @@ class Rows:
 
     def add_last_peak(self, resident_bytes: int, after: Sample | None = None) -> None:
         """Takes the largest resident size of the job's life and a look after it, for its last moment."""
-        if self._latest and (spike := self._spikes.last_bytes(resident_bytes, after)):
+        if not self._latest and after and resident_bytes:
+            # It was over before the first reading, and the marks are all that there is.
+            charged = after.charge.peak_bytes - (after.job.cache_bytes or 0) if after.charge else 0
+            self.add(0.0, after, None, ShmSample(None, None))
+            self._highest = max(self._highest, resident_bytes, charged)
+        elif self._latest and (spike := self._spikes.last_bytes(resident_bytes, after)):
             seconds, sample, gpus, shm = self._latest
             self.add(seconds + 0.001, sample, gpus, shm)
             self._highest = max(self._highest, sample.job.held_bytes + spike)

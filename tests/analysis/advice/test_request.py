@@ -83,6 +83,7 @@ def test_a_kill_is_covered_only_by_a_run_that_went_beyond_its_limit():
     killed = task(700.0, "oom-kill", limit=700 * MIB)
     assert diagnosed(killed, task(1000.0)).recommended_bytes == 1300 * MIB
     assert diagnosed(killed, task(500.0)).recommended_bytes is None
+    assert "--mem=" not in str(diagnosed(killed, task(500.0)))
 
 
 def test_an_arrays_finished_tasks_do_not_vouch_for_the_rest():

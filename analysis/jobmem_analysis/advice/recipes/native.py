@@ -71,7 +71,8 @@ RETENTION = (
         "glibc-retention",
         _ALLOCATORS,
         lambda e: _is_retained(e) and e.contents.in_python,
-        'call `ctypes.CDLL("libc.so.6").malloc_trim(0)` after the stage that frees the memory',
+        'call `ctypes.CDLL("libc.so.6").malloc_trim(0)` after the stage that frees the memory, to leave'
+        " room for later stages",
     ),
     Recipe(
         "glibc-retention-in-c",

@@ -20,7 +20,9 @@ def memory_lines(diagnosis: Diagnosis) -> list[str]:
         return []
     else:
         lines = _without_request(task, node)
-        if request and request.finished_tasks:
+        # Beside a kill at a higher limit, a figure for the rest would read as advice to ask for less.
+        killed_at = [each.limit_bytes or 0 for each in diagnosis.nodes if each.out_of_memory]
+        if request and request.finished_tasks and request.size_bytes > max(killed_at, default=0):
             finished = f"{request.finished_tasks:,} of {counted(len(diagnosis.tasks), 'task')} finished"
             option = memory_option(request.size_bytes, task.scheduler)
             lines.append(f"{finished}, and {option} covers those; the others may need more")
