@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # Other people's traces and change-point series, for two benchmarks; see docs/method.md.
 PUBLIC ?=
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-newest lint bench
 
 demo: $(VENV)/.installed
 	@echo "Running a job whose four workers leak. It takes 30 seconds."
@@ -12,6 +12,10 @@ demo: $(VENV)/.installed
 
 test: $(VENV)/.installed-test
 	$(BIN)/pytest -n 3 --dist loadgroup $(ARGS)
+
+# Debian sid moves, so this is no part of CI. It needs root.
+test-newest: $(VENV)/.installed-test
+	PATH=$(abspath $(BIN)):$$PATH ARGS="$(ARGS)" tests/lab/newest/run
 
 lint: $(VENV)/.installed-lint
 	$(BIN)/ruff check .

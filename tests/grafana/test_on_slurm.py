@@ -1,5 +1,6 @@
 """Real jobs on real Slurm, through the generated deployment: exporter, Prometheus, Alertmanager, mail."""
 
+import re
 import shlex
 import shutil
 import sys
@@ -12,15 +13,18 @@ from pytest import approx
 
 from jobmem_exporter.base.catalogue import SCAN_RATE
 from jobmem_exporter.base.units import GIB, MIB
+from jobmem_grafana.dashboards.urgency import State
 from jobmem_grafana.rules.lasting_growth import GROWTH
 from tests.exporter.driver import Driver, device, process
 from tests.grafana.dashboards.viewer import View
 from tests.support import wait_for
+from tests.support.drawn_dashboards import RED, address, draw
 from tests.support.lab_site import open_folder, site
 
 RUN_ID = 'it\'s "<b>" (a|b).*'
 FORECAST = "JobmemLimitForecast"
 LIMIT = 400 * MIB
+LEAK_MIB_A_MINUTE = 60
 FULL_OF_CACHE = 0.9 * LIMIT
 
 
@@ -183,15 +187,15 @@ def by_job(rows):
 def test_the_cluster_dashboard(story):
     running, jobs = story
     page, leaks = view(story, "cluster"), {jobs.wrapped, jobs.unwrapped}
-    assert [page.stat(t) for t in ("Running jobs", "Heading for their limit", "Exporters up")] == [4, 2, 2]
-    closest = by_job(page.table("Closest to their limit"))
-    assert page.stat("Near their limit") == sum(row["Of limit"] > 0.95 for row in closest.values())
-    assert closest[jobs.steady]["Held"] == about(340) and closest[jobs.cache]["Held"] == about(0)
-    for title in ("Growing jobs", "Leaks diagnosed by jobmem scan"):
-        rates = {row["Job"]: row["Growth"] for row in page.table(title)[:2]}
-        assert rates == dict.fromkeys(leaks, approx(MIB, rel=0.5))
-    assert page.table("Most memory unused")[0]["Job"] == jobs.cache
-    held = sum(row["Held"] for row in closest.values())
+    assert [page.stat(t) for t in ("Running jobs", "Exporters up", "Exporters down")] == [4, 2, 0]
+    troubled = page.table("Jobs that need attention")
+    heading = {row["Job"]: row["Growth"] for row in troubled if row["State"] == State.HEADING_FOR_LIMIT}
+    assert [heading[job] for job in leaks] == [approx(LEAK_MIB_A_MINUTE, rel=0.5)] * 2
+    assert (page.stat("Heading for their limit"), page.stat("Out of memory")) == (len(heading), 0)
+    assert page.stat("Near their limit") == sum(row["Of limit"] > 0.95 for row in troubled)
+    unused = by_job(page.table("Most memory unused"))
+    assert [LIMIT - unused[job]["Unused"] for job in (jobs.steady, jobs.cache)] == [about(340), about(0)]
+    held = sum(LIMIT - row["Unused"] for row in unused.values())
     assert page.last("Requested against held") == {"Requested": 4 * LIMIT, "Held": held}
     assert page.table("Exporters and sources failing") == page.table("OOM kills") == []
     assert 0 < page.last("Slowest read of each source")["cgroups"] < 10
@@ -204,8 +208,9 @@ def test_the_job_dashboard(story):
     _, jobs = story
     page = view(story, "job", run_id=["steady"])
     assert page.options["jobid"] == [jobs.steady]
-    assert [page.stat(title) for title in ("Held", "Limit", "OOM kills")] == [about(340), LIMIT, 0]
-    assert page.stat("Time to time limit") == approx(1800 - (jobs.before_kill - jobs.start), abs=60)
+    assert [page.stat(title) for title in ("Peak held", "Limit")] == [about(340), LIMIT]
+    assert page.stat("Verdict") > State.LEAK
+    assert page.stat("Time limit in") == approx(1800 - (jobs.before_kill - jobs.start), abs=60)
     kinds = page.last("Held memory by kind")
     assert (kinds["anon"], kinds["shmem"], kinds["Limit"]) == (about(300), approx(40 * MIB, rel=0.05), LIMIT)
     assert page.last("Held memory by node") == {"n1": about(340), "Limit": LIMIT}
@@ -216,9 +221,9 @@ def test_the_job_dashboard(story):
     assert view(story, "job", jobid=[jobs.cache]).last("Cache")["n2"] == approx(FULL_OF_CACHE, rel=0.15)
 
     leak = view(story, "job", run_id=[RUN_ID])
-    growth, room = leak.stat("Growth"), LIMIT - leak.stat("Held")
-    assert growth == leak.last("Growth rate")["n1 lasting"] == approx(MIB, rel=0.5)
-    assert leak.stat("Time to memory limit") == approx(room / growth, rel=0.1)
+    growth, room = leak.stat("Growth"), LIMIT - leak.last("Held memory by node")["n1"]
+    assert [growth, leak.last("Growth rate")["n1 lasting"]] == [approx(LEAK_MIB_A_MINUTE, rel=0.5)] * 2
+    assert leak.stat("Memory limit in") == approx(60 * room / MIB / growth, rel=0.1)
     assert leak.last("Time to the memory limit") == {"n1": approx(room / growth, rel=0.1)}
     assert page.unasked() & leak.unasked() == {"Cache"}
 
@@ -227,7 +232,7 @@ def test_the_runs_dashboard(story):
     page = view(story, "runs", run_id=["steady", RUN_ID])
     rows = {row["Run"]: row for row in page.table("Runs compared")}
     growth = {run: row["Latest growth"] for run, row in rows.items()}
-    assert growth == {RUN_ID: approx(MIB, rel=0.5), "steady": approx(0, abs=MIB / 10)}
+    assert growth == {RUN_ID: approx(LEAK_MIB_A_MINUTE, rel=0.5), "steady": approx(0, abs=6)}
     assert page.last("Held memory") == {run: approx(row["Peak held"], rel=0.02) for run, row in rows.items()}
     assert page.last("GPU memory") == {"steady": 5 * GIB}
     page.patterns["run_id"] = "steady"
@@ -246,3 +251,51 @@ def test_the_node_dashboard(story):
     assert page.last("GPU memory by device") == {"GPU-0": 6 * GIB, "Limit GPU-0": 80 * GIB}
     assert page.last("GPU memory by job") == {steady: 5 * GIB}
     assert not page.unasked()
+
+
+@pytest.fixture(scope="module")
+def drawn(story, tmp_path_factory):
+    running, jobs = story
+    ended = f'jobmem_job_running{{jobid="{jobs.unwrapped}"}} == 0'
+    wait_for(lambda: running.server.query(ended), "the killed job to end")
+    before, after = (jobs.start, jobs.before_kill), (jobs.start, time.time() + 1)
+    return draw(
+        running.server,
+        running.config,
+        tmp_path_factory.mktemp("drawn"),
+        cluster=address("cluster", *before),
+        leak=address("job", *before, run_id=RUN_ID),
+        killed=address("job", *after, jobid=jobs.unwrapped),
+        runs=address("runs", *before, run_id=["steady", RUN_ID]),
+        node=address("node", *before, node="n1"),
+        usage=address("usage", *after),
+    )
+
+
+def test_the_first_screen_says_which_jobs_need_someone_now(story, drawn):
+    page, title, leaks = drawn["cluster"], "Jobs that need attention", {story[1].wrapped, story[1].unwrapped}
+    assert page.panels["Heading for their limit"]["colour"] == RED and page.panels[title]["top"] < 250
+    first_two = page.table(title)[:2]
+    assert {(row["Job"], row["State"], row["Name"]) for row in first_two} == {
+        (job, "Heading for limit", "leak") for job in leaks
+    }
+    assert all(re.fullmatch(r"[\d.]+ MiB/min", row["Growth"]) for row in first_two)
+    assert RUN_ID in [row["Run"] for row in first_two] and page.table(title, "colour")[0]["State"] == RED
+    assert page.table(title, "link")[0]["Job"].startswith(f"/d/jobmem-job?var-jobid={first_two[0]['Job']}&")
+    assert page.text("Exporters and sources failing") == "All is well"
+
+
+def test_a_jobs_page_opens_with_its_verdict_and_keeps_its_limit_after_its_end(drawn):
+    leak, killed = drawn["leak"], drawn["killed"]
+    assert [leak.text(title) for title in ("Verdict", "Limit")] == ["Heading for limit", "400 MiB"]
+    assert [killed.text(title) for title in ("Verdict", "Limit")] == ["Out of memory", "400 MiB"]
+    assert killed.panels["Verdict"]["colour"] == RED
+    assert killed.panels["Held memory by node"]["legend"] == ["n2", "Limit"]
+
+
+def test_the_other_pages_as_drawn(story, drawn):
+    runs, node, usage = (drawn[name] for name in ("runs", "node", "usage"))
+    assert [row["Run"] for row in runs.table("Runs compared")] == ["steady", RUN_ID]
+    assert runs.panels[RUN_ID]["legend"] == [f"Job {story[1].wrapped}", "Limit"]
+    assert [(row["Job"], row["GPU"]) for row in node.table("Jobs")][1:] == [(story[1].steady, "5 GiB")]
+    assert {row["User"]: row["Kills"] for row in usage.table("By user")} == {"alice": "1", "bob": "1"}

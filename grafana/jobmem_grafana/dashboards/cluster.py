@@ -1,21 +1,15 @@
 """Which jobs need attention, and whether the monitoring itself works."""
 
+from dataclasses import replace
 from typing import Any
 
 from jobmem_exporter.base import catalogue
 from jobmem_grafana.config import Config
-from jobmem_grafana.dashboards.job_tables import MOST_ROWS, RANGE, columns_now, columns_over_range, job_table
+from jobmem_grafana.dashboards import urgency
+from jobmem_grafana.dashboards.job_tables import RANGE, columns_now, columns_over_range, job_table
 from jobmem_grafana.dashboards.page import chosen, page, variable
-from jobmem_grafana.dashboards.panels import (
-    BYTES,
-    BYTES_PER_SECOND,
-    COUNT,
-    SECONDS,
-    Column,
-    graph,
-    stat,
-    table,
-)
+from jobmem_grafana.dashboards.panels import BYTES, COUNT, Column, graph, stat, table
+from jobmem_grafana.notation import span
 from jobmem_grafana.promql import ON_JOB, select
 
 _USER = chosen("user")
@@ -23,19 +17,14 @@ _USER = chosen("user")
 
 def dashboard(config: Config) -> dict[str, Any]:
     now, past = columns_now(config), columns_over_range()
-    growing = job_table(
-        "Growing jobs",
-        "Lasting growth of held memory, from the recording rules. Time to limit assumes that it continues.",
-        now,
-        ["Growth", "Time to limit", "Held", "Of limit"],
+    troubled = job_table(
+        "Jobs that need attention",
+        "The most urgent first. `Leak` is the verdict of `jobmem scan --listen`, and may be of GPU memory or "
+        "files. Without one, growth is from the recording rules. Forecasts assume that it continues.",
+        now | {"State": replace(now["State"], expression=urgency.in_trouble(config))},
+        ["State", "Limit in", "Growth", "Of limit", "Limit"],
         _USER,
-    )
-    closest = job_table(
-        "Closest to their limit",
-        "Held memory as a share of the limit. Cache is left out: the kernel drops it before it kills.",
-        now,
-        ["Of limit", "Held", "Limit", "Time to limit"],
-        _USER,
+        absent="No job is growing or near its limit",
     )
     killed = job_table(
         "OOM kills",
@@ -44,13 +33,15 @@ def dashboard(config: Config) -> dict[str, Any]:
         ["OOM kills", "Peak held", "Limit"],
         _USER,
         window=RANGE,
+        rows=3,
     )
     unused = job_table(
         "Most memory unused",
         "Requested but not held now. Check the job's peak before asking for less.",
         now,
-        ["Unused", "Held", "Limit"],
+        ["Unused", "Limit"],
         _USER,
+        absent="No running job has a limit",
     )
     totals = graph(
         "Requested against held",
@@ -67,15 +58,7 @@ def dashboard(config: Config) -> dict[str, Any]:
         "Cluster",
         "Jobs that leak, near their limit or were killed, and the health of the exporters.",
         [variable("user", "User", catalogue.JOB_INFO.name, many=True, everything=".*")],
-        [
-            _headlines(config),
-            [growing],
-            [_diagnosed()],
-            [closest],
-            [killed],
-            [totals, unused],
-            _health(config),
-        ],
+        [_headlines(config), [troubled], [killed], [totals, unused], _health(config)],
     )
 
 
@@ -84,43 +67,36 @@ def _of_users(expression: str) -> str:
 
 
 def _headlines(config: Config) -> list[Any]:
-    def jobs(expression: str) -> str:
-        return f"count(count by (jobid) ({expression})) or vector(0)"
+    def jobs(title: str, description: str, expression: str, alarm: str | None = None) -> Any:
+        count = f"count(count by (jobid) ({expression})) or vector(0)"
+        return stat(title, description, COUNT, count, alarm=alarm)
 
-    near = f"{catalogue.JOB_HELD.name} / {catalogue.JOB_LIMIT.name} > {config.near_limit_above:g}"
-    alerted = select("ALERTS", 'alertname="JobmemLimitForecast"', 'alertstate="firing"', _USER)
+    kills = f"max_over_time({select(catalogue.JOB_OOM_KILLS, _USER)}[{RANGE}]) > 0"
     return [
-        stat(
-            "Running jobs", "Each counts once.", COUNT, jobs(_of_users(f"{catalogue.JOB_RUNNING.name} == 1"))
+        jobs(
+            "Heading for their limit",
+            f"They reach it before their time limit, or within {span(config.horizon)} if that is unknown.",
+            _of_users(urgency.heading_for_limit(config)),
+            "red",
         ),
-        stat("Heading for their limit", "Jobs for which JobmemLimitForecast fires.", COUNT, jobs(alerted)),
-        stat(
+        jobs(
             "Near their limit",
-            f"Jobs that hold more than {config.near_limit_above:.0%} of it on some node.",
-            COUNT,
-            jobs(_of_users(near)),
+            f"They hold more than {config.near_limit_above:.0%} of it on some node. Cache is left out.",
+            _of_users(urgency.near_limit(config)),
+            "orange",
         ),
+        jobs("Out of memory", "They lost a process in this period.", kills, "red"),
+        jobs("Running jobs", "Each counts once.", _of_users(f"{catalogue.JOB_RUNNING.name} == 1")),
+        stat("Exporters up", "They answered the last scrape.", COUNT, f"sum({_up(config)})", "no targets"),
         stat(
-            "Exporters up", "Nodes that answered the last scrape.", COUNT, f"sum({_up(config)})", "no targets"
+            "Exporters down",
+            "The jobs of their nodes are missing from this page.",
+            COUNT,
+            f"sum(1 - {_up(config)})",
+            "no targets",
+            alarm="red",
         ),
     ]
-
-
-def _diagnosed() -> Any:
-    verdict = select(catalogue.SCAN_VERDICT, 'verdict="leak"', _USER)
-    rate, to_limit = select(catalogue.SCAN_RATE, _USER), select(catalogue.SCAN_TO_LIMIT, _USER)
-    # A leak of GPU memory or of files has a verdict but no rate.
-    leaders = f"topk({MOST_ROWS}, {rate} or ignoring (verdict) 0 * {verdict})"
-    return table(
-        "Leaks diagnosed by jobmem scan",
-        "The full diagnosis of running jobs. Empty unless `jobmem scan --listen` runs. "
-        "A growth of 0 means that something other than held memory leaks.",
-        ["jobid", "user", "run_id", "node"],
-        [
-            Column("Growth", BYTES_PER_SECOND, leaders),
-            Column("Time to limit", SECONDS, f"{to_limit} and on (jobid, node) {leaders}"),
-        ],
-    )
 
 
 def _up(config: Config) -> str:
@@ -132,9 +108,10 @@ def _health(config: Config) -> list[Any]:
     return [
         table(
             "Exporters and sources failing",
-            "Empty when all is well. Run `jobmem doctor` on a node listed here.",
+            "Run `jobmem doctor` on a node listed here.",
             ["instance", "source"],
             [Column("Failing", "bool_yes_no", f"1 - (({failing}) == 0)")],
+            absent="All is well",
         ),
         graph(
             "Slowest read of each source",

@@ -4,17 +4,20 @@ from typing import Any
 
 from jobmem_exporter.base import catalogue
 from jobmem_exporter.base.catalogue import Metric
+from jobmem_exporter.base.units import MIB
 from jobmem_grafana.config import Config
+from jobmem_grafana.dashboards import urgency
 from jobmem_grafana.dashboards.job_tables import RANGE, columns_over_range, job_table
 from jobmem_grafana.dashboards.page import chosen, page, variable
 from jobmem_grafana.dashboards.panels import (
     BYTES,
-    BYTES_PER_SECOND,
     COUNT,
     LIMIT,
+    RATE,
     SECONDS,
     graph,
     peaks,
+    per_minute,
     stat,
 )
 from jobmem_grafana.notation import span
@@ -23,14 +26,16 @@ from jobmem_grafana.rules import lasting_growth
 
 _JOB = chosen("jobid")
 _HERE = (_JOB, chosen("instance"))
+# Shells, srun and step daemons would crowd the legend.
+_SMALL_HELPER_BYTES = 32 * MIB
 
 
 def dashboard(config: Config) -> dict[str, Any]:
     info = catalogue.JOB_INFO
     variables = [
         variable("run_id", "Run", info.name, everything=".*"),
-        variable("jobid", "Job", select(info, chosen("run_id"))),
-        variable("instance", "Node", select(info, _JOB), many=True, everything=".*"),
+        variable("jobid", "Job", info.name, chosen("run_id")),
+        variable("instance", "Node", info.name, _JOB, many=True, everything=".*"),
     ]
     identity = job_table(
         "The job on each node",
@@ -39,6 +44,7 @@ def dashboard(config: Config) -> dict[str, Any]:
         ["Peak held", "Limit", "Peak of limit", "OOM kills"],
         *_HERE,
         window=RANGE,
+        rows=3,
     )
     return page(
         config,
@@ -46,7 +52,7 @@ def dashboard(config: Config) -> dict[str, Any]:
         "Job",
         "One job's memory by kind, node and process. Choose a job ID, or narrow the list by run ID.",
         variables,
-        [_headlines(config), *_graphs(config), [identity]],
+        [_headlines(config), [identity], *_graphs(config)],
     )
 
 
@@ -60,36 +66,38 @@ def _by_node(expression: str, *labels: str) -> str:
 
 
 def _headlines(config: Config) -> list[Any]:
-    ended = "not running"
+    past = {title: column.expression for title, column in columns_over_range(*_HERE).items()}
     return [
-        stat("Held", "On the fullest node.", BYTES, f"max({_of(catalogue.JOB_HELD)})", ended),
-        stat("Limit", "On the tightest node.", BYTES, f"min({_of(catalogue.JOB_LIMIT)})"),
+        stat(
+            "Verdict",
+            "Of the worst node. Leak, Levelled off and Stable come from `jobmem scan --listen`. "
+            "For the reasons, run `jobmem report JOB --prometheus URL`.",
+            COUNT,
+            f"min({urgency.state(config, *_HERE, window=RANGE)})",
+            "no such job",
+            labels=urgency.LABELS,
+        ),
+        stat("Peak held", "On the fullest node, between scrapes too.", BYTES, f"max({past['Peak held']})"),
+        stat("Limit", "On the tightest node.", BYTES, f"min({past['Limit']})"),
         stat(
             "Growth",
-            "Lasting growth on the worst node, from the recording rules. A young job has no figure yet.",
-            BYTES_PER_SECOND,
-            f"max({_of(lasting_growth.GROWTH)})",
-            "unknown",
+            "Lasting growth on the worst node. A young job has no figure yet.",
+            RATE,
+            per_minute(f"max({urgency.growth(*_HERE)})"),
+            "none now",
         ),
         stat(
-            "Time to memory limit",
+            "Memory limit in",
             "On the worst node, if the growth continues.",
             SECONDS,
-            f"min({lasting_growth.seconds_to_limit(config, *_HERE)})",
+            f"min({urgency.seconds_to_limit(config, *_HERE)})",
             "no forecast",
         ),
         stat(
-            "Time to time limit",
-            "Known for jobs sent through jobmem's wrappers.",
+            "Time limit in",
+            "Known for running jobs that were sent through jobmem.",
             SECONDS,
-            f"min({_of(catalogue.JOB_DEADLINE)} - time() > 0)",
-            "unknown",
-        ),
-        stat(
-            "OOM kills",
-            "Processes killed for lack of memory, on all nodes.",
-            COUNT,
-            f"sum(max_over_time({_of(catalogue.JOB_OOM_KILLS)}[{RANGE}]))",
+            f"min({urgency.seconds_left(*_HERE)})",
             "unknown",
         ),
     ]
@@ -119,26 +127,28 @@ def _graphs(config: Config) -> list[list[Any]]:
     )
     anonymous = select(catalogue.PROCESS_MEMORY, *_HERE, 'kind="anon"')
     own = f"{peaks(_of(catalogue.PROCESS_HELD))} or ignoring (kind) {peaks(anonymous)}"
+    helpers = peaks(select(catalogue.PROCESS_MEMORY, *_HERE, 'kind="anon"', 'role="other"'))
+    own = f"({own}) unless ignoring (kind) {helpers} < {_SMALL_HELPER_BYTES}"
     processes = graph(
         "Memory by process",
         "Each one's part of held memory, where the exporter may inspect processes. Otherwise its anonymous "
-        "memory, in which pages shared by a fork count in each. A slot is reused when its process ends.",
+        "memory, in which pages shared by a fork count in each. Small helpers are left out.",
         BYTES,
         {"{{node}} {{role}} {{name}} {{slot}}": _by_node(own, "role", "name", "slot")},
     )
     growth = graph(
         "Growth rate",
         f"The slope over {window}, and the lasting growth that alerts use, which ignores spikes and steps.",
-        BYTES_PER_SECOND,
+        RATE,
         {
-            "{{node}} slope": _by_node(f"deriv({_of(catalogue.JOB_HELD)}[{window}])"),
-            "{{node}} lasting": _by_node(_of(lasting_growth.GROWTH)),
+            "{{node}} slope": _by_node(per_minute(f"deriv({_of(catalogue.JOB_HELD)}[{window}])")),
+            "{{node}} lasting": _by_node(per_minute(_of(lasting_growth.GROWTH))),
         },
     )
     to_limit = graph(
         "Time to the memory limit",
         "If the lasting growth continues. Absent while there is none, or while the limit is far off.",
-        SECONDS,
+        "s",
         {
             "{{node}}": _by_node(
                 f"{lasting_growth.seconds_to_limit(config, *_HERE)} < {config.furthest_forecast}"
@@ -162,4 +172,4 @@ def _graphs(config: Config) -> list[list[Any]]:
         COUNT,
         {legend: f"sum({peaks(_of(metric))})" for legend, metric in counted.items()},
     )
-    return [[kinds, cache], [nodes, processes], [growth, to_limit], [gpu, counts]]
+    return [[nodes, processes], [kinds, cache], [growth, to_limit], [gpu, counts]]

@@ -16,14 +16,15 @@ _BY_JOB = "{{jobid}} {{user}}"
 def dashboard(config: Config) -> dict[str, Any]:
     variables = [
         variable("node", "Node", catalogue.NODE_INFO.name),
-        variable("instance", "", select(catalogue.NODE_INFO, chosen("node"))),
+        variable("instance", "", catalogue.NODE_INFO.name, chosen("node")),
     ]
     jobs = job_table(
         "Jobs",
         "What runs on this node now.",
         columns_now(config, _HERE),
-        ["Held", "Limit", "Of limit", "Cache", "GPU", "Growth", "Time to limit"],
+        ["State", "Limit in", "Held", "Of limit", "Cache", "GPU"],
         _HERE,
+        absent="No job runs here now",
     )
     held = graph(
         "Held memory by job",

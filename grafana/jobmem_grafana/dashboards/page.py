@@ -8,12 +8,13 @@ from grafanalib import core
 
 from jobmem_grafana.config import Config
 from jobmem_grafana.notation import span
+from jobmem_grafana.promql import select
 
 DATASOURCE = {"type": "prometheus", "uid": "${datasource}"}
 SCHEMA_VERSION = 36
 """Recent enough for data-source references, and old enough that Grafana 10 loads it."""
 GRID_COLUMNS = 24
-_ROW_HEIGHT = {core.Stat: 4, core.Table: 9, core.TimeSeries: 9}
+_STAT_HEIGHT, _GRAPH_HEIGHT = 3, 8
 _REFRESH_WITH_TIME_RANGE = 2
 _NATURAL_ORDER = 7
 _OBSOLETE_KEYS = {
@@ -31,17 +32,23 @@ def chosen(label: str, variable_name: str | None = None) -> str:
     return f"{label}=~`${{{variable_name or label}:regex}}`"
 
 
-def variable(name: str, title: str, series: str, *, many: bool = False, everything: str | None = None) -> Any:
+def variable(
+    name: str, title: str, series: str, *matchers: str, many: bool = False, everything: str | None = None
+) -> Any:
     """The values of the label `name`. With no title it is hidden. `everything` is the pattern for All."""
     # A backtick would end the string in `chosen`, so such values are not offered.
-    head, _, matchers = series.removesuffix("}").partition("{")
-    selector = f'{head}{{{matchers}{", " if matchers else ""}{name}!~".*`.*"}}'
+    selector = select(series, *matchers, f'{name}!~".*\\x60.*"')
+    query, pattern = f"label_values({selector}, {name})", None
+    if matchers:  # For some servers Grafana rewrites the backticks in `label_values` as double quotes.
+        query = f"query_result(count by ({name}) (last_over_time({selector}[$__range])))"
+        pattern = f'/^{{{name}="(.*)"}} /'
     has_all = everything is not None
     return core.Template(
         name=name,
         label=title or None,
         hide=core.SHOW if title else core.HIDE_VARIABLE,
-        query=f"label_values({selector}, {name})",
+        query=query,
+        regex=pattern,
         dataSource=DATASOURCE,
         multi=many,
         includeAll=has_all,
@@ -69,7 +76,7 @@ def page(
     """The panels of each row share its width."""
     top = 0
     for row in rows:
-        width, height = GRID_COLUMNS // len(row), max(_ROW_HEIGHT[type(panel)] for panel in row)
+        width, height = GRID_COLUMNS // len(row), max(map(_height, row))
         for place, panel in enumerate(row):
             panel.gridPos = core.GridPos(h=height, w=width, x=place * width, y=top)
             # A step shorter than the scrape interval would leave most of `peaks` empty.
@@ -94,6 +101,13 @@ def page(
     ).auto_panel_ids()
     text = json.dumps(dashboard, default=lambda part: part.to_json_data())
     return _modernised(json.loads(text, object_hook=_without_blanks))
+
+
+def _height(panel: Any) -> int:
+    """A table brings its own."""
+    return (
+        panel.gridPos.h if panel.gridPos else _STAT_HEIGHT if isinstance(panel, core.Stat) else _GRAPH_HEIGHT
+    )
 
 
 def _without_blanks(part: dict[str, Any]) -> dict[str, Any]:

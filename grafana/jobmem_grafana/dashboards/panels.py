@@ -7,13 +7,22 @@ from typing import Any
 
 from grafanalib import core
 
+from jobmem_exporter.base.units import MIB
 from jobmem_grafana.dashboards.page import DATASOURCE, link
 
-BYTES, BYTES_PER_SECOND, SHARE, SECONDS, COUNT = "bytes", "binBps", "percentunit", "dtdurations", "short"
+BYTES, RATE, SHARE, SECONDS, COUNT = "bytes", "suffix:MiB/min", "percentunit", "dtdurations", "short"
 LIMIT = "Limit"
 """Series whose legend starts with this are drawn as a red dashed line, apart from any stack."""
 
+Labels = Mapping[int, tuple[str, str]]
+"""The word and the colour for each value."""
+
 _POINTS = 1000
+# With none, Grafana rounds a duration down to one unit, and 1h59m reads "1 hour".
+_DECIMALS = {SECONDS: 1, SHARE: 0}
+# In pixels, for cells of known length. Names share what is left.
+_WIDTHS = {BYTES: 100, RATE: 125, SHARE: 130, SECONDS: 185, "jobid": 100}
+_STATE_WIDTH, _LEAST_WIDTH, _HEADING_WIDTH_PER_LETTER = 145, 70, 9
 _LABEL_COLUMNS = {
     "jobid": ("Job", link("jobmem-job", "This job", "jobid")),
     "run_id": ("Run", link("jobmem-runs", "This run", "run_id")),
@@ -28,6 +37,12 @@ class Column:
     title: str
     unit: str
     expression: str
+    labels: Labels | None = None
+
+
+def per_minute(bytes_per_second: str) -> str:
+    """For the unit `RATE`, which is that of the reports. Grafana scales rates only by the second."""
+    return f"({bytes_per_second}) * 60 / {MIB}"
 
 
 def peaks(selector: str) -> str:
@@ -35,7 +50,14 @@ def peaks(selector: str) -> str:
     return f"max_over_time({selector}[$__interval])"
 
 
-def graph(title: str, description: str, unit: str, lines: Mapping[str, str], **options: Any) -> Any:
+def graph(
+    title: str,
+    description: str,
+    unit: str,
+    lines: Mapping[str, str],
+    absent: str = "None in this period",
+    **options: Any,
+) -> Any:
     """`lines` has the expression for each legend."""
     limit_style = {
         "color": {"mode": "fixed", "fixedColor": "red"},
@@ -55,56 +77,118 @@ def graph(title: str, description: str, unit: str, lines: Mapping[str, str], **o
         tooltipMode="multi",
         tooltipSort="desc",
         overrides=[_override("byRegexp", f"/^{LIMIT}( .*)?$/", limit_style)],
-        extraJson={"options": {"legend": {"showLegend": True}}},
+        extraJson={
+            "options": {"legend": {"showLegend": True}},
+            "fieldConfig": {"defaults": {"noValue": absent}},
+        },
         **options,
     )
 
 
-def stat(title: str, description: str, unit: str, expression: str, absent: str = "none") -> Any:
+def stat(
+    title: str,
+    description: str,
+    unit: str,
+    expression: str,
+    absent: str = "none",
+    *,
+    alarm: str | None = None,
+    labels: Labels | None = None,
+) -> Any:
+    """`alarm` is its colour from 1 up."""
+    steps = [{"color": "green", "value": 0}, {"color": alarm, "value": 1}] if alarm else []
+    defaults = {
+        "thresholds": {"steps": steps},
+        "decimals": _DECIMALS.get(unit),
+        "mappings": _mappings(labels),
+    }
+    options = {"percentChangeColorMode": "standard", "showPercentChange": False, "wideLayout": True}
     return core.Stat(
         **_common(title, description, [_target(0, expression, instant=True)]),
         format=unit,
         noValue=absent,
         reduceCalc="lastNotNull",
-        colorMode="none",
+        colorMode="background_solid" if alarm or labels else "none",
         graphMode="none",
-        extraJson={
-            "fieldConfig": {"defaults": {"thresholds": {"steps": []}}},
-            "options": {"percentChangeColorMode": "standard", "showPercentChange": False, "wideLayout": True},
-        },
+        extraJson={"fieldConfig": {"defaults": defaults}, "options": options | {"text": {"valueSize": 20}}},
     )
 
 
-def table(title: str, description: str, labels: Sequence[str], columns: Sequence[Column]) -> Any:
-    """A row for each set of `labels`, sorted by the first column."""
+def table(
+    title: str,
+    description: str,
+    labels: Sequence[str],
+    columns: Sequence[Column],
+    absent: str = "None in this period",
+    rows: int = 6,
+) -> Any:
+    """A row for each set of `labels`, with room for so many `rows`.
+
+    The largest in the first column comes first. If that is a state, the most urgent does, then the soonest.
+    """
     # Grafana merges the queries' rows where all labels agree, so each is cut down to the same ones.
     targets = [
         _target(place, f"max by ({', '.join(labels)}) ({column.expression})", instant=True, format="table")
         for place, column in enumerate(columns)
     ]
     values = [f"Value #{target.refId}" for target in targets] if len(columns) > 1 else ["Value"]
-    overrides = []
-    for label in labels:
-        heading, destination = _LABEL_COLUMNS.get(label, (label.capitalize(), None))
-        links = {"links": [destination]} if destination else {}
-        overrides.append(_override("byName", label, {"displayName": heading, **links}))
-    for name, column in zip(values, columns, strict=True):
-        overrides.append(_override("byName", name, {"displayName": column.title, "unit": column.unit}))
-    order = {name: place for place, name in enumerate([*labels, *values])}
+    overrides = [
+        *(_override("byName", label, _label_style(label)) for label in labels),
+        *(_override("byName", name, _style(column)) for name, column in zip(values, columns, strict=True)),
+    ]
+    by_state = columns[0].labels is not None
+    shown = [values[0], *labels, *values[1:]] if by_state else [*labels, *values]
+    order = {name: place for place, name in enumerate(shown)}
+    custom = {"cellOptions": {"type": "auto"}, "inspect": False, "minWidth": _LEAST_WIDTH}
     return core.Table(
         **_common(title, description, targets),
         overrides=overrides,
-        filterable=True,
-        sortBy=[core.TableSortByField(displayName=columns[0].title, desc=True)],
+        gridPos=core.GridPos(h=rows + 2, w=0, x=0, y=0),
+        sortBy=[
+            core.TableSortByField(displayName=column.title, desc=not by_state)
+            for column in columns[: 1 + by_state]
+        ],
         transformations=[
             {"id": "merge", "options": {}},
             {"id": "organize", "options": {"excludeByName": {"Time": True}, "indexByName": order}},
         ],
         extraJson={
-            "options": {"frameIndex": 0},
-            "fieldConfig": {"defaults": {"custom": {"cellOptions": {"type": "auto"}, "inspect": False}}},
+            "options": {"frameIndex": 0, "cellHeight": "sm"},
+            "fieldConfig": {"defaults": {"custom": custom, "noValue": absent}},
         },
     )
+
+
+def _label_style(label: str) -> dict[str, Any]:
+    heading, destination = _LABEL_COLUMNS.get(label, (label.capitalize(), None))
+    links = [destination] if destination else None
+    style = {"custom.width": _WIDTHS.get(label), "custom.filterable": True, "links": links}
+    return {"displayName": heading, "noValue": " ", **style}
+
+
+def _style(column: Column) -> dict[str, Any]:
+    width = _WIDTHS.get(column.unit, _LEAST_WIDTH)
+    style: dict[str, Any] = {
+        "displayName": column.title,
+        "unit": column.unit,
+        "noValue": " ",
+        "decimals": _DECIMALS.get(column.unit),
+        "custom.width": max(width, _HEADING_WIDTH_PER_LETTER * (len(column.title) + 3)),
+    }
+    if column.labels:
+        style["custom.cellOptions"] = {"type": "color-background", "mode": "basic"}
+        style |= {"mappings": _mappings(column.labels), "custom.width": _STATE_WIDTH, "custom.align": "left"}
+    elif column.unit == SHARE:
+        style["custom.cellOptions"] = {"type": "gauge", "mode": "basic", "valueDisplayMode": "text"}
+        style |= {"min": 0, "max": 1, "color": {"mode": "fixed", "fixedColor": "blue"}}
+    return style
+
+
+def _mappings(labels: Labels | None) -> list[dict[str, Any]]:
+    options = {
+        str(int(value)): {"text": word, "color": colour} for value, (word, colour) in (labels or {}).items()
+    }
+    return [{"type": "value", "options": options}] if options else []
 
 
 def _common(title: str, description: str, targets: list[Any]) -> dict[str, Any]:
@@ -126,5 +210,7 @@ def _target(place: int, expression: str, **options: Any) -> Any:
 def _override(matcher: str, pattern: str, properties: Mapping[str, Any]) -> dict[str, Any]:
     return {
         "matcher": {"id": matcher, "options": pattern},
-        "properties": [{"id": name, "value": value} for name, value in properties.items()],
+        "properties": [
+            {"id": name, "value": value} for name, value in properties.items() if value is not None
+        ],
     }

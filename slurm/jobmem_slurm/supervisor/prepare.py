@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
 from jobmem_exporter.base.launchers import ACROSS_NODES
 from jobmem_exporter.base.schedulers import JobIdentity, is_task_step, match_environment, whole_number
@@ -76,10 +77,11 @@ def make_plan(options: Options, command: Sequence[str]) -> Plan:
 def _runs_folder(runs: str, job: JobIdentity | None) -> str:
     """Slurm's jobs write where they were submitted. Others may run with no home, or as nobody."""
     scratch = job and job.scheduler != "slurm" and other_schedulers.scratch_folder(os.environ)
-    nearest = runs
-    while scratch and not os.path.exists(nearest):
-        nearest = os.path.dirname(nearest)
-    if not scratch or os.access(nearest, os.W_OK):
+    if not scratch:
+        return runs
+    with suppress(OSError):
+        store.make_private_folder(runs)
+    if os.access(runs, os.W_OK):
         return runs
     fallback = os.path.abspath(os.path.join(scratch, "jobmem"))
     say(

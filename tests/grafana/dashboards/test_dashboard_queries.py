@@ -9,6 +9,7 @@ from pytest import approx
 from jobmem_exporter.base import catalogue
 from jobmem_exporter.base.units import GIB, MIB
 from jobmem_grafana.config import Config
+from jobmem_grafana.dashboards.urgency import State
 from tests.grafana.dashboards.viewer import View
 from tests.support.prometheus import Series, job_series, prometheus, victoria_metrics
 from tests.support.replay import backfill_with_rules
@@ -54,11 +55,9 @@ def cluster():
         on("n1", catalogue.SHM_SIZE, 64 * GIB),
         on("n1", catalogue.GPU_USED, 6 * GIB, uuid="GPU-0"),
         on("n1", catalogue.GPU_TOTAL, 80 * GIB, uuid="GPU-0"),
-        on("n1", "ALERTS", 1, alertname="JobmemLimitForecast", alertstate="firing", **scanned),
         on("head", catalogue.SCAN_VERDICT, 1, verdict="leak", **scanned),
         on("head", catalogue.SCAN_VERDICT, 1, verdict="stable", jobid="2", node="n1", user="bob"),
-        on("head", catalogue.SCAN_RATE, 1000, **scanned),
-        on("head", catalogue.SCAN_TO_LIMIT, 500, **scanned),
+        on("head", catalogue.SCAN_RATE, MIB, **scanned),
     ]
 
 
@@ -76,22 +75,26 @@ def view(request, tmp_path_factory):
 
 
 LEAKY = {"Job": "1", "User": "alice", "Run": "leaky", "Name": "train", "Node": "n1"}
-FORECAST = {"Growth": MIB, "Time to limit": TO_LIMIT}
+RATE = 60  # MiB a minute
 SHARE = HELD / (20 * GIB)
+HEADLINES = ["Heading for their limit", "Near their limit", "Out of memory", "Running jobs"]
 
 
 def test_cluster(view):
     page = view("cluster")
     assert page.options == {"user": ["alice", "bob"]}
-    headlines = ["Running jobs", "Heading for their limit", "Near their limit", "Exporters up"]
-    assert [page.stat(title) for title in headlines] == [3, 1, 1, 2]
-    assert page.table("Growing jobs") == [LEAKY | FORECAST | {"Held": HELD, "Of limit": SHARE}]
-    assert page.table("Leaks diagnosed by jobmem scan") == [
-        {"Job": "1", "User": "alice", "Run": "leaky", "Node": "n1", "Growth": 1000, "Time to limit": 500}
+    assert [page.stat(title) for title in (*HEADLINES, "Exporters up", "Exporters down")] == [
+        1,
+        1,
+        1,
+        3,
+        2,
+        1,
     ]
-    first, second, third = page.table("Closest to their limit")
-    assert (first["Run"], first["Of limit"], third["Node"]) == (ODD_RUN, 31 / 32, "n2")
-    assert second == LEAKY | {"Of limit": SHARE, "Held": HELD, "Limit": 20 * GIB, "Time to limit": TO_LIMIT}
+    first, second = page.table("Jobs that need attention")
+    forecast = {"State": State.HEADING_FOR_LIMIT, "Limit in": TO_LIMIT, "Growth": RATE}
+    assert first == LEAKY | forecast | {"Of limit": SHARE, "Limit": 20 * GIB}
+    assert (second["Run"], second["State"], second["Of limit"]) == (ODD_RUN, State.NEAR_LIMIT, 31 / 32)
     assert page.table("OOM kills") == [
         {"Job": "3", "User": "bob", "Node": "n2", "OOM kills": 1, "Peak held": 8 * GIB, "Limit": 8 * GIB}
     ]
@@ -105,9 +108,8 @@ def test_cluster(view):
 
 def test_cluster_for_one_user(view):
     page = view("cluster", user=["bob"])
-    assert (page.stat("Running jobs"), page.stat("Heading for their limit")) == (1, 0)
-    assert page.table("Growing jobs") == page.table("Leaks diagnosed by jobmem scan") == []
-    assert [row["Job"] for row in page.table("Closest to their limit")] == ["2"]
+    assert [page.stat(title) for title in HEADLINES] == [0, 1, 1, 1]
+    assert [row["Job"] for row in page.table("Jobs that need attention")] == ["2"]
     assert page.last("Requested against held") == {"Requested": 32 * GIB, "Held": 31 * GIB}
 
 
@@ -115,15 +117,16 @@ def test_job(view):
     page = view("job", jobid=["1"])
     assert page.options["jobid"] == ["1", "12", "2", "3"]
     assert page.options["instance"] == ["n1:10306", "n2:10306"]
-    headlines = ["Held", "Limit", "Growth", "Time to memory limit", "Time to time limit", "OOM kills"]
-    assert [page.stat(title) for title in headlines] == [HELD, 20 * GIB, MIB, TO_LIMIT, 7200, 0]
+    headlines = ["Peak held", "Limit", "Growth", "Memory limit in", "Time limit in"]
+    assert [page.stat(title) for title in headlines] == [HELD, 20 * GIB, RATE, TO_LIMIT, 7200]
+    assert page.stat("Verdict") == State.HEADING_FOR_LIMIT
     assert page.last("Held memory by kind") == {"anon": HELD + 3 * GIB, "shmem": GIB, "Limit": 40 * GIB}
     assert page.last("Cache") == {"n1": 2 * GIB, "n2": 0}
     assert page.last("Held memory by node") == {"n1": HELD, "n2": 4 * GIB, "Limit": 20 * GIB}
     assert page.graph("Held memory by node")["n1"] == list(LEAKING), "two info series must not show"
     processes = {"n1 main python 0": 2 * GIB, "n1 worker python 1": HELD - 2 * GIB}
     assert page.last("Memory by process") == processes
-    rates = {"n1 slope": MIB, "n1 lasting": MIB, "n2 slope": 0, "n2 lasting": 0}
+    rates = {"n1 slope": RATE, "n1 lasting": RATE, "n2 slope": 0, "n2 lasting": 0}
     assert page.last("Growth rate") == approx(rates)
     assert page.last("Time to the memory limit") == {"n1": TO_LIMIT}
     assert page.last("GPU memory") == {"n1 GPU-0": 5 * GIB}
@@ -135,9 +138,14 @@ def test_job(view):
 
 
 def test_job_on_one_node_or_ended_or_found_by_its_run(view):
-    assert view("job", jobid=["1"], instance=["n2:10306"]).stat("Held") == 4 * GIB
+    calm = view("job", jobid=["1"], instance=["n2:10306"])
+    assert (calm.stat("Verdict"), calm.stat("Peak held")) == (State.NO_VERDICT, 4 * GIB)
     killed = view("job", jobid=["3"])
-    assert (killed.stat("Held"), killed.stat("OOM kills")) == (None, 1)
+    assert [killed.stat(title) for title in ("Verdict", "Peak held", "Limit")] == [
+        State.KILLED,
+        8 * GIB,
+        8 * GIB,
+    ]
     assert killed.last("Held memory by node") == {"n2": 8 * GIB, "Limit": 8 * GIB}
     assert view("job", run_id=[ODD_RUN]).options["jobid"] == ["2"]
     assert view("job", jobid=["12"]).table("The job on each node")[0]["Run"] == "a`b"
@@ -145,11 +153,11 @@ def test_job_on_one_node_or_ended_or_found_by_its_run(view):
 
 def test_runs(view):
     page = view("runs", run_id=["leaky", ODD_RUN])
-    assert page.options == {"run_id": [ODD_RUN, "leaky"], "jobid": ["1", "2"]}
+    assert page.options == {"run_id": [ODD_RUN, "leaky"], "user": ["alice", "bob"]}
     figures = ["Run", "Peak held", "Limit", "Peak of limit", "Latest growth"]
     assert [[row[name] for name in figures] for row in page.table("Runs compared")] == [
         [ODD_RUN, 31 * GIB, 32 * GIB, 31 / 32, 0],
-        ["leaky", HELD, 20 * GIB, SHARE, MIB],
+        ["leaky", HELD, 20 * GIB, SHARE, RATE],
     ]
     assert page.last("Held memory") == {"leaky": HELD, ODD_RUN: 31 * GIB}
     assert page.last("GPU memory") == {"leaky": 5 * GIB}
@@ -159,12 +167,19 @@ def test_runs(view):
     assert not page.unasked()
 
 
+def test_with_no_run_to_choose_no_job_is_shown_as_one(view):
+    page = view("runs")
+    page.patterns |= {"run_id": "()", "user": "()"}
+    assert page.table("Runs compared") == [] and page.last("Held memory") == {}
+
+
 def test_node(view):
     page = view("node", node=["n1"])
     assert page.options == {"node": ["n1", "n2"], "instance": ["n1:10306"]}
     first, second = page.table("Jobs")
-    sizes = {"Held": HELD, "Limit": 20 * GIB, "Of limit": SHARE, "Cache": 2 * GIB, "GPU": 5 * GIB}
-    assert (first["Job"], second) == ("2", LEAKY | FORECAST | sizes)
+    sizes = {"Held": HELD, "Of limit": SHARE, "Cache": 2 * GIB, "GPU": 5 * GIB}
+    assert first == LEAKY | sizes | {"State": State.HEADING_FOR_LIMIT, "Limit in": TO_LIMIT}
+    assert (second["Job"], second["State"]) == ("2", State.NEAR_LIMIT)
     assert page.last("Held memory by job") == {"1 alice": HELD, "2 bob": 31 * GIB}
     assert page.last("/dev/shm") == {"Used": 3 * GIB, "Limit": 64 * GIB, "1 alice": GIB, "2 bob": 0}
     assert page.last("GPU memory by device") == {"GPU-0": 6 * GIB, "Limit GPU-0": 80 * GIB}

@@ -27,11 +27,7 @@ class View:
 
     def _resolve(self, variable, values):
         name = variable["name"]
-        selector, label = re.fullmatch(r"label_values\((.+), (\w+)\)", variable["query"]).groups()
-        parameters = {"match[]": self._filled(selector), "start": self.start, "end": self.end}
-        offered = self.options[name] = json.loads(
-            self.server.get(f"/api/v1/label/{label}/values", **parameters)
-        )["data"]
+        offered = self.options[name] = self._offered(name, self._filled(variable["query"]))
         if values:
             assert set(values) <= set(offered) and (variable["multi"] or len(values) == 1)
             self.patterns[name] = _as_regex(values)
@@ -39,6 +35,13 @@ class View:
             self.patterns[name] = variable.get("allValue") or _as_regex(offered)
         else:
             self.patterns[name] = _as_regex(offered[:1])
+
+    def _offered(self, label, query):
+        if found := re.fullmatch(r"query_result\((.+)\)", query):
+            return sorted(row["metric"][label] for row in self.server.query(found[1], time=self.end))
+        selector = re.fullmatch(rf"label_values\((.+), {label}\)", query)[1]
+        parameters = {"match[]": selector, "start": self.start, "end": self.end}
+        return json.loads(self.server.get(f"/api/v1/label/{label}/values", **parameters))["data"]
 
     def _filled(self, expression):
         spans = {"range": self.end - self.start, "interval": self.step, "rate_interval": 4 * self.step}
@@ -85,7 +88,7 @@ class View:
             for row in rows:
                 cells = {headings[label]: value for label, value in row["metric"].items()}
                 merged.setdefault(frozenset(cells.items()), cells)[column] = float(row["value"][1])
-        (order,) = panel["options"]["sortBy"]
+        order = panel["options"]["sortBy"][0]
         return sorted(merged.values(), key=lambda row: row[order["displayName"]], reverse=order["desc"])
 
     def unasked(self):

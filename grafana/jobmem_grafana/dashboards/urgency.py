@@ -1,0 +1,114 @@
+"""How each job stands, as a number that panels turn into a word and a colour. Lower is more urgent."""
+
+from enum import IntEnum
+
+from jobmem_exporter.base import catalogue
+from jobmem_grafana.config import Config
+from jobmem_grafana.dashboards.panels import Labels
+from jobmem_grafana.promql import JOB_KEY, select
+from jobmem_grafana.rules import lasting_growth
+
+
+class State(IntEnum):
+    KILLED = 1
+    HEADING_FOR_LIMIT = 2
+    NEAR_LIMIT = 3
+    LEAK = 4
+    GROWING = 5
+    LEVELLED_OFF = 6
+    STABLE = 7
+    NO_VERDICT = 8
+    ENDED = 9
+
+
+LABELS: Labels = {
+    State.KILLED: ("Out of memory", "red"),
+    State.HEADING_FOR_LIMIT: ("Heading for limit", "red"),
+    State.NEAR_LIMIT: ("Near limit", "orange"),
+    State.LEAK: ("Leak", "orange"),
+    State.GROWING: ("Growing", "yellow"),
+    State.LEVELLED_OFF: ("Levelled off", "green"),
+    State.STABLE: ("Stable", "green"),
+    State.NO_VERDICT: ("No verdict", "#8e8e8e"),
+    State.ENDED: ("Ended", "#8e8e8e"),
+}
+
+
+def growth(*matchers: str) -> str:
+    """Bytes a second. Where `jobmem scan --listen` has judged a job, it overrules the recording rules."""
+    by_rules = keyed(f"{select(lasting_growth.GROWTH, *matchers)} > 0")
+    judged = _verdict("leak|stable|levelled-off", *matchers)
+    return f"({_scanned(catalogue.SCAN_RATE.name, *matchers)} > 0 or ({by_rules} unless {judged}))"
+
+
+def seconds_to_limit(config: Config, *matchers: str) -> str:
+    room = f"{lasting_growth.limit(config, *matchers)} - {lasting_growth.peak(config, *matchers)}"
+    return f"round({keyed(f'clamp_min({room}, 0)')} / {growth(*matchers)})"
+
+
+def seconds_left(*matchers: str) -> str:
+    """A deadline in the past was extended, to we know not when."""
+    return keyed(f"round({select(catalogue.JOB_DEADLINE, *matchers)} - time()) > 0")
+
+
+def heading_for_limit(config: Config, *matchers: str) -> str:
+    """It does not wait until the job is nearly full, as the alert does to spare people's sleep."""
+    left = f"({seconds_left(*matchers)} or {_running(*matchers)} * {config.horizon})"
+    return f"({seconds_to_limit(config, *matchers)} < {left})"
+
+
+def near_limit(config: Config, *matchers: str) -> str:
+    held, limit = (select(metric, *matchers) for metric in (catalogue.JOB_HELD, catalogue.JOB_LIMIT))
+    return keyed(f"{held} / {limit} > {config.near_limit_above:g}")
+
+
+def in_trouble(config: Config, *matchers: str) -> str:
+    """The state of each running job that someone should look at."""
+    return _first_of(
+        {
+            State.HEADING_FOR_LIMIT: heading_for_limit(config, *matchers),
+            State.NEAR_LIMIT: near_limit(config, *matchers),
+            State.LEAK: _verdict("leak", *matchers),
+            State.GROWING: growth(*matchers),
+        }
+    )
+
+
+def state(config: Config, *matchers: str, window: str = "") -> str:
+    """Of each running job. With a window, also of those that ended or met a kill in it."""
+    calm = {
+        State.LEVELLED_OFF: _verdict("levelled-off", *matchers),
+        State.STABLE: _verdict("stable", *matchers),
+        State.NO_VERDICT: _running(*matchers),
+    }
+    running = f"{in_trouble(config, *matchers)}\nor {_first_of(calm)}"
+    if not window:
+        return running
+    kills, seen = (
+        keyed(f"max_over_time({select(metric, *matchers)}[{window}])")
+        for metric in (catalogue.JOB_OOM_KILLS, catalogue.JOB_INFO)
+    )
+    return f"{_first_of({State.KILLED: f'({kills} > 0)'})}\nor {running}\nor {_first_of({State.ENDED: seen})}"
+
+
+def keyed(expression: str) -> str:
+    """With no labels but those that tell one job on one node from the others."""
+    return f"max by ({JOB_KEY}) ({expression})"
+
+
+def _first_of(conditions: dict[State, str]) -> str:
+    return "\nor ".join(f"0 * {condition} + {state.value}" for state, condition in conditions.items())
+
+
+def _running(*matchers: str) -> str:
+    return keyed(f"{select(catalogue.JOB_RUNNING, *matchers)} == 1")
+
+
+def _verdict(pattern: str, *matchers: str) -> str:
+    return _scanned(select(catalogue.SCAN_VERDICT, f'verdict=~"{pattern}"'), *matchers)
+
+
+def _scanned(selector: str, *matchers: str) -> str:
+    """The scan's series name a node and not its instance, and outlast their job by up to a round."""
+    info = f"{select(catalogue.JOB_INFO, *matchers)} and on ({JOB_KEY}) {_running(*matchers)}"
+    return keyed(f"max by (jobid, node) ({selector}) * on (jobid, node) group_right () ({info})")
