@@ -102,5 +102,5 @@ def test_variables_and_metrics_exist(dashboard):
 
 def test_links_lead_to_each_dashboard_and_set_a_variable_that_it_has():
     links = set(re.findall(r'"/d/([\w-]+)\?var-(\w+)=', json.dumps(DASHBOARDS)))
-    assert {uid for uid, _ in links} == set(DASHBOARDS)
+    assert {uid for uid, _ in links} == set(DASHBOARDS) - {"jobmem-usage"}  # It is about no one cell.
     assert all(name in variable_names(DASHBOARDS[uid]) for uid, name in links)
