@@ -8,7 +8,7 @@ from pathlib import Path
 
 QUICKEST_FIRST = (
     "verdicts twins forecast_alert detector_speed synthetic html_report history hpas tcpd long_job kills"
-    " slowdown slurm_jobs recorder workloads explain scrape exporter_soak sizing scan"
+    " slowdown slurm_jobs recorder workloads holder_cost holders explain scrape exporter_soak sizing scan"
     " contents public_reports advised_request recipes post_mortems watch admin_guide"
     " kill_lines inspector_harm inspector_slowdown inspector_cost"
 )

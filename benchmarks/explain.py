@@ -1,18 +1,17 @@
-"""Runs the leaking programs and their fixed twins under `--explain`, and scores what is named first.
+"""Runs the leaking programs and their fixed twins with no option given, and scores what is named first.
 
 $TORCH_PYTHON has torch, Pillow, DuckDB and augraphy 8.2.4. A whole pass takes about 20 minutes.
 """
 
 import argparse
 import os
-import subprocess
-import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
 import jobmem
+from benchmarks import holders
 
 WORKLOADS = Path(__file__).parent.parent / "examples" / "workloads"
 PROGRAMS = Path(__file__).parent / "corpus" / "programs"
@@ -65,42 +64,47 @@ def run_id(case, fixed):
 
 
 def record(case, fixed):
-    if not (Path(os.environ["JOBMEM_DIR"]) / run_id(case, fixed)).exists():
-        job = [os.environ["TORCH_PYTHON"], case.script, *["--fixed"] * fixed]
-        options = ["--explain", "--run-id", run_id(case, fixed)]
-        subprocess.run([sys.executable, "-m", "jobmem", "run", *options, "--", *job], capture_output=True)
+    holders.record(
+        run_id(case, fixed), [os.environ["TORCH_PYTHON"], case.script.resolve(), *["--fixed"] * fixed]
+    )
 
 
-def leaks(case, fixed):
-    findings = jobmem.diagnose(jobmem.load(run_id(case, fixed))).findings
-    return [finding for finding in findings if finding.verdict == "leak"]
+def diagnosed(case, fixed):
+    return jobmem.diagnose(jobmem.load(run_id(case, fixed))).worst
+
+
+def leaks(node):
+    return [finding for finding in node.findings if finding.verdict == "leak"]
 
 
 def score(case):
     """Whether the holder or mechanism is right, and whether the line is too."""
-    found = leaks(case, fixed=False)
+    node = diagnosed(case, fixed=False)
+    found = leaks(node)
     explanation = found[0].explanation if found else None
     right = exact = False
     if explanation and explanation.mechanism == case.mechanism:
         first = explanation.holders[0] if explanation.holders else None
         right = first.path.endswith(case.holder) if first and case.holder else not first and not case.holder
         exact = right and (not first or f"{first.file}:{first.line}".endswith(case.expected_site))
-    print(f"{case.script.stem:24}{'right' if right else 'WRONG'}")
-    for line in explanation.lines if explanation else ["(no leak was found)"]:
-        print(f"    {line}")
+    holders.show(case.script.stem, right, node)
     return right, exact
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", help="keep the recordings here, and reuse those already made")
-    os.environ["JOBMEM_DIR"] = parser.parse_args().runs or tempfile.mkdtemp(prefix="explain-")
+    parser.add_argument("--at-once", type=int, default=2)
+    arguments = parser.parse_args()
+    os.environ["JOBMEM_DIR"] = arguments.runs or tempfile.mkdtemp(prefix="explain-")
     cases = NAMED + CORPUS
-    with ThreadPoolExecutor(2) as pool:
+    with ThreadPoolExecutor(arguments.at_once) as pool:
         for made in [pool.submit(record, case, fixed) for fixed in (False, True) for case in cases]:
             made.result()
     named, corpus = [score(case) for case in NAMED], [score(case) for case in CORPUS]
-    blamed = [case.script.stem for case in cases if any(leak.holders for leak in leaks(case, fixed=True))]
+    blamed = [
+        case.script.stem for case in cases if any(leak.holders for leak in leaks(diagnosed(case, True)))
+    ]
     print(f"Workloads, holder and line    {sum(exact for _, exact in named)} of {len(named)} (target: all)")
     print(f"Corpus, holder or mechanism   {sum(right for right, _ in corpus)} of {len(corpus)} (target: 80%)")
     print(f"Fixed twins with a holder     {len(blamed)} of {len(cases)} (target: 0)", *blamed)

@@ -97,6 +97,8 @@ def _without_holder(
     unseen = resource in (*_PRIVATE_MEMORY, "gpu") and found.mechanism in _KEPT_BY_HANDLES
     if seen and not seen.is_bystander and unseen and (holders := growing.by_length(seen)):
         return replace(found, holders=tuple(holders), mechanism="container")
+    if seen and found.mechanism == "fragmentation" and resource in _PRIVATE_MEMORY:
+        found = replace(found, pinning=growing.pinning(seen))
     if suspect is None:
         return found
     if len(suspect.evidence.looks_s) < LEAST_LOOKS:

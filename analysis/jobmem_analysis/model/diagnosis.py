@@ -87,6 +87,8 @@ class Explanation:
     jvm: HeapTrend | None = None
     sites: tuple[Site, ...] = ()
     """The lines that start piled-up threads or children, or that switch the collector off."""
+    pinning: Holder | None = None
+    """Under `fragmentation`: a container whose small arrays may keep the freed space from being returned."""
     gap: Literal["few-looks", "unfinished", "nothing-grew"] | None = None
     """Why no holder is named: too few looks, a search that did not finish, or one that found none."""
 

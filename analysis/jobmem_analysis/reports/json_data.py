@@ -101,6 +101,9 @@ def _finding(finding: Finding) -> dict[str, Any]:
         "sites": list(map(asdict, finding.explanation.sites)) if finding.explanation else [],
         "contents": _seen(finding.explanation.contents if finding.explanation else None),
         "jvm_heap": _seen(finding.explanation.jvm if finding.explanation else None),
+        "pinning": _holder(pinning)
+        if (pinning := finding.explanation and finding.explanation.pinning)
+        else None,
         "gap": finding.explanation.gap if finding.explanation else None,
     }
 

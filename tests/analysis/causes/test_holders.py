@@ -19,7 +19,14 @@ from jobmem_analysis.reports.wording.holders import holder_lines
 MB = 1e6
 TIMES = (10, 20, 30, 40, 50)
 GROWTH = Growth("leak", end_seconds=60, onset_seconds=0, rate_per_second=MB, shape="steady")
-JOB = pd.DataFrame({"time_s": [0, 45, 60], "processes": [1, 23.5, 31], "held_bytes": [0, 200 * MB, 9 * MB]})
+JOB = pd.DataFrame(
+    {
+        "anon_bytes": [0, 45 * MB, 60 * MB],
+        "time_s": [0, 45, 60],
+        "processes": [1, 23.5, 31],
+        "held_bytes": [0, 200 * MB, 9 * MB],
+    }
+)
 SITE = Site("train.py", 7, "appended")
 LIBRARY = {"origin": "library", "reachable": False}
 
@@ -146,9 +153,11 @@ def test_futures_in_the_client_are_named_for_the_workers_growth():
     assert (holder.path, holder.evidence) == ("futures", "remote")
 
 
-@pytest.mark.parametrize(("handles", "named"), [(rising(2), ["rows"]), (rising(0), [])])
-def test_only_handles_are_blamed_for_memory_that_cannot_be_seen(handles, named):
-    assert paths(found(held(anon=rising(200), items=rising(2), handles=handles))) == named
+@pytest.mark.parametrize(
+    ("items", "share", "named"), [(rising(2), 1, ["rows"]), (rising(2), 0, []), ([0, 0, 0, 9, 90], 1, [])]
+)
+def test_only_handles_that_keep_step_are_blamed_for_memory_that_cannot_be_seen(items, share, named):
+    assert paths(found(held(anon=rising(200), items=items, handles=[share * n for n in items]))) == named
 
 
 def test_of_the_tensors_that_lead_into_a_graph_the_one_fed_back_is_named():

@@ -95,4 +95,6 @@ class Evidence:
 
 
 def encloses(outer: HolderHistory, inner: HolderHistory) -> bool:
-    return outer.pid == inner.pid and inner.path.startswith((f"{outer.path}.", f"{outer.path}["))
+    """A context variable and its list go by the same path."""
+    wraps = outer.path == inner.path and "items" in inner.series and "items" not in outer.series
+    return outer.pid == inner.pid and (wraps or inner.path.startswith((f"{outer.path}.", f"{outer.path}[")))

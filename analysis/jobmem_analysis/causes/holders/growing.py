@@ -1,5 +1,6 @@
 """The objects that account for one process's growth, by each kind of evidence."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from jobmem_analysis.causes.holders.evidence import LEAST_LOOKS, Evidence, encloses
@@ -18,7 +19,8 @@ _MOSTLY = 0.6
 # What an operation in an autograd graph, or a handle, could keep. Outside this range it is a bystander.
 _MOST_OPERATION_BYTES = 256 * MIB
 _LEAST_HANDLE_BYTES, _MOST_HANDLE_BYTES = 2 * KIB, 256 * MIB
-_LEAST_NEW_HANDLES = 8
+_LEAST_NEW_HANDLES, _MOST_OUT_OF_STEP = 8, 0.35
+_ARRAYS = ("ndarray", "Tensor")
 # An inherited container must be at least this share of what a worker has copied, and have this many items.
 _COPIED_SHARE, _LEAST_INHERITED_ITEMS = 0.4, 10_000
 _REMOTE_RESULTS = {("distributed", "Future"), ("ray", "ObjectRef")}
@@ -61,8 +63,12 @@ def by_graph(suspect: Suspect) -> list[Holder]:
         for history in evidence.holders
         if evidence.rate(history, "graph") >= least_rate or _feeds_a_deep_graph(history, evidence)
     ]
-    kept.sort(key=lambda history: (not history.sites, -evidence.rate(history, "graph")))
+    kept.sort(key=lambda history: (not _is_added_to(history), -evidence.rate(history, "graph")))
     return [replace(_growing(history, suspect), evidence="graph") for history in kept[:1]]
+
+
+def _is_added_to(history: HolderHistory) -> bool:
+    return any(site.verb != "assigned" for site in history.sites)
 
 
 def _feeds_a_deep_graph(history: HolderHistory, evidence: Evidence) -> bool:
@@ -83,11 +89,28 @@ def by_length(suspect: Suspect) -> list[Holder]:
             and evidence.rate(history, "handles") >= items / 2
             and points[-1][1] - points[0][1] >= _LEAST_NEW_HANDLES
             and _LEAST_HANDLE_BYTES <= suspect.rate_per_second / items <= _MOST_HANDLE_BYTES
+            and _rise_together([items for _, items in points], suspect.levels([time for time, _ in points]))
         )
 
     found = list(filter(keeps_step, evidence.holders))
     found.sort(key=lambda each: (not each.reachable, -evidence.rate(each, *suspect.measures)))
-    return [replace(_growing(history, suspect), evidence="length") for history in found[:1]]
+    return [replace(_growing(history, suspect), evidence="length", bound_bytes=None) for history in found[:1]]
+
+
+def _rise_together(first: Sequence[float], second: Sequence[float]) -> bool:
+    """At each look, each has made about the same share of its whole rise."""
+    if second[-1] <= second[0]:
+        return False
+    shares = [[(value - each[0]) / (each[-1] - each[0]) for value in each] for each in (first, second)]
+    return all(abs(one - other) <= _MOST_OUT_OF_STEP for one, other in zip(*shares, strict=True))
+
+
+def pinning(suspect: Suspect) -> Holder | None:
+    """A container that gains small arrays, which may be what keeps a fragmented heap from shrinking."""
+    evidence = suspect.evidence
+    found = [each for each in evidence.holders if each.item_type in _ARRAYS and evidence.rate(each, "items")]
+    most = max(found, key=lambda history: evidence.rate(history, "items"), default=None)
+    return _growing(most, suspect) if most else None
 
 
 def by_remote_results(suspect: Suspect) -> list[Holder]:

@@ -15,6 +15,7 @@ _COLUMNS = {"gpu": "gpu_bytes", "anon": "anon_bytes", "memory": "held_bytes"}
 
 @dataclass(frozen=True)
 class Suspect:
+    track: Track
     evidence: Evidence
     resource: Resource
     rate_per_second: float
@@ -27,6 +28,10 @@ class Suspect:
     @property
     def measures(self) -> tuple[str, ...]:
         return ("anon", "shmem") if self.resource == "memory" else (self.resource,)
+
+    def levels(self, times_s: list[float]) -> list[float]:
+        """Of the job's memory, or its GPU's."""
+        return _levels(self.track, _COLUMNS.get(self.resource, "held_bytes"), times_s)
 
     @property
     def was_seen_growing(self) -> bool:
@@ -51,21 +56,27 @@ def _suspect(
     if groups and groups[0].multiplying and resource != "processes":
         # The memory is in new processes, and its holder is whatever keeps them running.
         slope = _slope(track, "processes", evidence)
-        return Suspect(evidence, "processes", slope, groups[0].share, is_bystander=True)
+        return Suspect(track, evidence, "processes", slope, groups[0].share, is_bystander=True)
     # A finding's rates are those at the end, and the looks span slower times too.
     column = _COLUMNS.get(resource)
     scale = _slope(track, column, evidence) / rate if column and growth.shape == "accelerating" else 1.0
     for group in groups:
         for grower in group.processes:
             if grower.pid == evidence.search.pid and not group.multiplying:
-                return Suspect(evidence, resource, grower.rate_per_second * scale, group.share, group)
-    return Suspect(evidence, resource, rate * scale, 1.0, is_bystander=bool(groups))
+                return Suspect(track, evidence, resource, grower.rate_per_second * scale, group.share, group)
+    return Suspect(track, evidence, resource, rate * scale, 1.0, is_bystander=bool(groups))
 
 
 def _slope(track: Track, column: str, evidence: Evidence) -> float:
-    rows = track.job[["time_s", column]].dropna()
-    if len(evidence.looks_s) < 2 or rows.empty:
+    if len(evidence.looks_s) < 2:
         return 0.0
     start, end = evidence.looks_s[0], evidence.looks_s[-1]
-    first, last = np.interp([start, end], rows["time_s"], rows[column])
-    return float((last - first) / (end - start))
+    first, last = _levels(track, column, [start, end])
+    return (last - first) / (end - start)
+
+
+def _levels(track: Track, column: str, times_s: list[float]) -> list[float]:
+    rows = track.job[["time_s", column]].dropna()
+    if rows.empty:
+        return [0.0] * len(times_s)
+    return list(map(float, np.interp(times_s, rows["time_s"], rows[column])))

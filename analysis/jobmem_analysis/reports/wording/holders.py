@@ -19,6 +19,9 @@ def holder_lines(finding: Finding) -> list[str]:
     if explanation is None:
         return []
     lines = [line for holder in explanation.holders for line in _holder(holder, finding)]
+    if pinning := explanation.pinning:
+        name = f"{pinning.path}, {pinning.description}{_pace(pinning, finding)}"
+        lines += filter(None, (f"{name}: its small blocks may pin the freed space", _source(pinning)))
     if explanation.sites and explanation.mechanism == "gc-disabled":
         lines.append(f"the garbage collector is switched off at {_places(explanation.sites)}")
     elif explanation.sites:
@@ -47,7 +50,6 @@ def largest_lines(node: NodeDiagnosis) -> list[str]:
 
 
 def progress_lines(node: NodeDiagnosis) -> list[str]:
-    """Only for a loop that was cut short, or is still running."""
     progress = node.progress
     if progress is None or progress.done >= progress.total:
         return []
@@ -69,6 +71,9 @@ def _holder(holder: Holder, finding: Finding) -> Iterator[str]:
         return
     if holder.evidence == "graph":
         yield f"{name}{pace}, keeps every step's autograd graph"
+    elif holder.evidence == "length" and holder.history and not holder.history.reachable:
+        library = holder.history.package or "a library"
+        yield f"probably {library}'s caches, which grow in step with native memory; one is {name}{pace}"
     elif holder.evidence == "length":
         yield f"probably {name}{pace}: its items are small, but native memory rises in step with its length"
     elif holder.evidence == "remote":

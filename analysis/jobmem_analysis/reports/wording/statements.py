@@ -66,7 +66,7 @@ def _statements(diagnosis: Diagnosis) -> Iterator[tuple[str, list[str]]]:
     yield "Free", retention_lines(node)
     yield from stack_statements(node)
     yield "Largest", largest_lines(node)
-    yield "Progress", progress_lines(node)
+    yield "Progress", progress_lines(node) if task.ending != "completed" else []
     yield "GPU", gpu_lines(node)
     yield "Nodes", _other_nodes(diagnosis)
     yield "Earlier", _episodes(node)

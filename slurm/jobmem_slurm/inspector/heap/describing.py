@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from jobmem_exporter.recording.format import Record
-from jobmem_slurm.inspector.cpython.origins import Source, source_of
+from jobmem_slurm.inspector.cpython.origins import CELL, Source, source_of
 from jobmem_slurm.inspector.heap.naming import Names, site
 from jobmem_slurm.inspector.heap.objects import ATTRIBUTE, ENTRY, HIDDEN, VARIABLE, Heap
 from jobmem_slurm.inspector.heap.roots import UNNAMED, Scope
@@ -66,6 +66,8 @@ def from_source(heap: Heap, names: Names, node: Node, aliases: Sequence[Node], r
     )
     added: Record = {"sites": list(map(site, usage.fills))}
     filled_by_user = any(source_of(line.path).origin == "user" for line in usage.fills)
+    if record["origin"] == "standard" and not filled_by_user:
+        return {}  # Any library may write to the standard library's tables.
     if filled_by_user:
         added["origin"] = "user"
     if filled_by_user or record["origin"] == "user":
@@ -76,9 +78,10 @@ def from_source(heap: Heap, names: Names, node: Node, aliases: Sequence[Node], r
 
 
 def _use(usage: Usage, named: Node | None, names: Names) -> Record:
-    """A library may read an attribute of its own object, and a whole object may be saved or returned."""
+    """A library may read an attribute of its own object, and a notebook's next cell anything."""
     owner = names.owner_kind(named.parent) if named and named.parent else None
-    certain = usage.used_later or not (owner and owner.source.origin == "library")
+    in_cell = any(source_of(line.path).name.startswith(CELL) for line in usage.fills)
+    certain = usage.used_later or not (in_cell or (owner and owner.source.origin == "library"))
     added: Record = {"used_later": usage.used_later} if certain else {}
     return added | ({"used_at": site(usage.used_at)} if usage.used_at and certain else {})
 
@@ -113,7 +116,7 @@ def _whose(names: Names, named: Node) -> Source:
     owner = names.owner_kind(named.parent)
     word = names.word(named)
     # An attribute that only a base class spells is that class's.
-    while owner and owner.base and word and not (owner.file and names.files.spells(owner.file, word)):
+    while owner and owner.base and word and owner.file and not names.files.spells(owner.file, word):
         if owner.base.base is None:
             return (names.owner_kind(named.parent) or owner).source
         owner = owner.base

@@ -82,12 +82,14 @@ class Modules:
 
     def refresh(self) -> None:
         objects = self._python.objects
+        if self._files.get(script := self.by_name.get("__main__", 0), "") is None:
+            self._files[script] = self.users[script] = self._read_file(script)  # It is set after start-up.
         for key, module in objects.dict_items(self._python.modules_address):
             if module not in self._files and (name := objects.text(key)):
                 file = self._files[module] = self._read_file(module)
                 self.by_name[name] = module
                 if name == "__main__":
-                    self.users = {module: file, **self.users}
+                    self.users = {module: file} | self.users
                 elif file and source_of(file).origin == "user":
                     self.users[module] = file
 
@@ -119,9 +121,11 @@ class Kinds:
     def at(self, address: int, depth: int = 0) -> Kind | None:
         """`None` unless a type is there."""
         if address not in self.known:
+            if not self._is_type(address):
+                return None
             if len(self.known) >= _MOST_KINDS:
                 self.known.clear()
-            self.known[address] = self._read(address, depth) if self._is_type(address) else None
+            self.known[address] = self._read(address, depth)
         return self.known[address]
 
     def _field(self, address: int, name: str) -> int:

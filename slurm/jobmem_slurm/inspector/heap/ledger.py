@@ -11,7 +11,7 @@ from math import log
 
 from jobmem_exporter.base.units import KIB, MIB
 from jobmem_slurm.inspector.heap.buffers import Amounts
-from jobmem_slurm.inspector.heap.objects import ATTRIBUTE, ITEM
+from jobmem_slurm.inspector.heap.objects import ATTRIBUTE, HIDDEN, ITEM
 from jobmem_slurm.inspector.heap.walk import Node
 
 # The least growth of each measure that is worth reporting.
@@ -146,6 +146,8 @@ def _is_most_of(child: Place, place: Place) -> bool:
     private = (
         part.kind is not None and part.kind.form == "dict" and "Module" in (kind.lineage if kind else ())
     )
+    if part.how == HIDDEN:
+        return len(child.nodes) == 1 and _held(child) >= _MOSTLY * _held(place) > 0
     return is_users and part.how == ATTRIBUTE and not private and _held(child) >= _MOSTLY * _held(place) > 0
 
 

@@ -26,13 +26,16 @@ _MOST_FOLLOWED, _MOST_CANDIDATES, _NEW_CANDIDATES, _IDLE_LOOKS = 24, 32, 16, 3
 _SOURCE_TRIES = 3
 # The libraries are searched once this much growth, and this share of it, has no holder.
 _UNEXPLAINED_BYTES, _UNEXPLAINED_SHARE, _RECENT_LOOKS = 2 * MIB, 0.5, 4
-_FEW_IMPORTS = 10
+_FEW_IMPORTS, _MANY_IMPORTS = 10, 50
 # After a search that ended, the next waits until the process has been watched so many times as long.
 _AGE_FACTOR = 6
 # A library's file is parsed only for a container with this share of the growth.
 _TELLING_SHARE = 0.05
 _LEAST_WALK_GAP_SECONDS = 0.8
 _PILED_UP = 3
+_COUNTED = ("shmem", "gpu", "graph", "files", "threads", "processes")
+# A container cannot be much larger than its process was a moment ago.
+_SLACK_BYTES = 512 * MIB
 
 
 @dataclass
@@ -66,6 +69,7 @@ class HeapLooker:
         self._first_s: float | None = None
         self._walked_s = self._next_survey_s = -_LEAST_WALK_GAP_SECONDS
         self._survey: Survey | None = None
+        self._surveyed_modules = 0
         self._least_threads = self._least_children = 1 << 30
 
     def look(self, look: Look) -> Iterator[Record]:
@@ -73,6 +77,10 @@ class HeapLooker:
         heap.refresh()
         stacks = roots.running_stacks(heap)
         self._names.note_running(stacks)
+        if stacks and roots.is_importing(stacks[0]):
+            # That explains any growth, and what is half imported is costly to walk.
+            self._recent.clear()
+            stacks = [[frame for frame in stacks[0] if source_of(frame.code.file).origin == "user"]]
         self._first_s = look.time_s if self._first_s is None else self._first_s
         if self._survey and self._is_unexplained():
             half = look.seconds_left / 2
@@ -105,7 +113,8 @@ class HeapLooker:
     def _walk(self, look: Look, stacks: list[list[Frame]]) -> Walk:
         heap, ledger = self._heap, self._ledger
         hot = ledger.growing_containers | self._watched.keys()
-        walk = Walk(heap, lambda: look.expired, hot, ledger.history, ledger.last_places)
+        most_bytes = 2 * look.held_bytes + _SLACK_BYTES
+        walk = Walk(heap, lambda: look.expired, hot, ledger.history, ledger.last_places, most_bytes)
         scale = 4 if look.thorough else 1
 
         def spread_from(starts: Iterable[roots.Root], most_work: int) -> None:
@@ -124,7 +133,7 @@ class HeapLooker:
             kind = heap.kind_of(address)
             # Another object may have been made where it was.
             same = kind and watched.node.kind and kind.address == watched.node.kind.address
-            if kind and same and (heap.length(address, kind) or 0) >= watched.length / 2:
+            if kind and same and (heap.length(address, kind) or 0) >= watched.length:
                 walk.resume(_anew(watched.node))
             else:
                 del self._watched[address]
@@ -171,11 +180,14 @@ class HeapLooker:
         members = self._ledger.growing_members(place)
         record = describing.describe(self._heap, self._names, members)
         grown_bytes = self._recent[-1][0] - self._recent[0][0] if self._recent else 0
-        counted = any(
-            rise > 0 for name, rise in place.rises.items() if name not in ("anon", "items", "members")
+        counted = any(place.rises.get(name, 0) > 0 for name in _COUNTED)
+        counted |= place.rises.get("handles", 0) > 0 and place.rises.get("items", 0) > 0
+        telling = (
+            counted
+            or record["origin"] == "user"
+            or place.rises.get("anon", 0) >= _TELLING_SHARE * grown_bytes
         )
-        telling = counted or place.rises.get("anon", 0) >= _TELLING_SHARE * grown_bytes
-        if parse and telling and not look.expired:
+        if parse and telling and (record["reachable"] or not look.expired):
             aliases = walk.aliases.get(members[0].address, [])
             record |= describing.from_source(self._heap, self._names, members[0], aliases, record)
             tries += 1
@@ -188,7 +200,7 @@ class HeapLooker:
             return
         for key in self._followed:
             node, *others = places[key].nodes
-            if not others and node.kind and node.kind.form in CONTAINERS and node.weight == 1:
+            if not others and node.kind and node.kind.form in CONTAINERS and node.weight == 1 and node.length:
                 self._watched.setdefault(node.address, _Watched(node, 0, self._number))
         for address, watched in list(self._watched.items()):
             met = walk.seen.get(address, watched.node)
@@ -241,7 +253,11 @@ class HeapLooker:
 
     def _search_libraries(self, look: Look, stacks: list[list[Frame]]) -> None:
         heap = self._heap
-        if self._survey is None or (not self._survey.searching and look.time_s >= self._next_survey_s):
+        stale = (
+            len(heap.modules) > self._surveyed_modules + _MANY_IMPORTS or look.time_s >= self._next_survey_s
+        )
+        if self._survey is None or (stale and not self._survey.searching):
+            self._surveyed_modules = len(heap.modules)
             running = [*roots.running_roots(heap, stacks, True), *roots.running_roots(heap, stacks, False)]
             self._survey = Survey(heap, running, self._packages_in_use(stacks))
         if self._survey.searching:

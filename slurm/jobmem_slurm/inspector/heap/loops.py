@@ -15,10 +15,10 @@ from jobmem_slurm.inspector.heap.kinds import Kind
 from jobmem_slurm.inspector.heap.naming import Names, site
 from jobmem_slurm.inspector.heap.objects import Heap
 from jobmem_slurm.inspector.heap.walk import Node
-from jobmem_slurm.inspector.source.statements import Loop, loops_around
+from jobmem_slurm.inspector.source.statements import Loop, loops_in
 from jobmem_slurm.inspector.source.usage import Line
 
-_MOST_LOOPS, _MOST_DEPTH, _MOST_VISITS, _MOST_DESCRIPTORS, _MOST_CACHED_LINES = 8, 7, 60, 64, 200
+_MOST_LOOPS, _MOST_DEPTH, _MOST_VISITS, _MOST_DESCRIPTORS, _MOST_CACHED_CODES = 8, 7, 60, 64, 200
 # A longer range stands for "until stopped".
 _ENDLESS = 10**9
 _LEAST_INPUT_BYTES = MIB
@@ -36,7 +36,7 @@ class Count(NamedTuple):
 class Loops:
     def __init__(self, heap: Heap, names: Names) -> None:
         self._heap, self._names = heap, names
-        self._in_source: dict[tuple[int, int], list[Loop]] = {}
+        self._in_source: dict[Code, list[Loop]] = {}
         self._visits = 0
 
     def running(
@@ -81,13 +81,12 @@ class Loops:
                 call = Line(frame.code.file, frame.line, "called")
 
     def _loops_at(self, frame: Frame) -> list[Loop]:
-        key = frame.code.address, frame.line or 0
-        if key not in self._in_source:
-            if len(self._in_source) >= _MOST_CACHED_LINES:
+        code, line = frame.code, frame.line or 0
+        if code not in self._in_source:
+            if len(self._in_source) >= _MOST_CACHED_CODES:
                 self._in_source.clear()
-            own_frame = frame.code.name.endswith(("comp>", "<genexpr>"))
-            self._in_source[key] = loops_around(self._names.files, frame.code.file, key[1], own_frame)
-        return self._in_source[key]
+            self._in_source[code] = loops_in(self._names.files, code.file, line, code.name)
+        return [loop for loop in self._in_source[code] if loop.line <= line <= loop.end_line]
 
     def _iterators(self, code: Code, first: int) -> list[int]:
         heap = self._heap

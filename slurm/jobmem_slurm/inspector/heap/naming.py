@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from jobmem_exporter.recording.format import Record
 from jobmem_exporter.sources.proc import TICKS_PER_SECOND, read_command, read_stat
 from jobmem_slurm.inspector.cpython.interpreter import Frame
-from jobmem_slurm.inspector.cpython.origins import source_of
+from jobmem_slurm.inspector.cpython.origins import CELL, source_of
 from jobmem_slurm.inspector.heap.kinds import HEAP_TYPE, Kind
 from jobmem_slurm.inspector.heap.objects import ATTRIBUTE, ENTRY, HIDDEN, ITEM, VARIABLE, Heap
 from jobmem_slurm.inspector.heap.roots import UNNAMED, Scope
@@ -36,7 +36,7 @@ class Names:
 
     def users_paths(self) -> list[str]:
         modules = (path for path in self._heap.modules.users.values() if path and path.endswith(".py"))
-        cells = (path for path in self._remembered() if source_of(path).name.startswith("notebook"))
+        cells = (path for path in self._remembered() if source_of(path).name.startswith(CELL))
         return list(dict.fromkeys((*self._running_paths, *cells, *modules)))[:_MOST_USERS_FILES]
 
     def of_kind(self, kind: Kind) -> str:

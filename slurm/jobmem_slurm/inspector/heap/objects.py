@@ -24,7 +24,7 @@ Reference = tuple[int, Any, int, float]
 # No header declares these structures. They are the same from 3.9 to 3.14, and tested in each.
 _DEQUE_LEFT, _DEQUE_RIGHT, _DEQUE_LEFT_INDEX, _DEQUE_RIGHT_INDEX, _DEQUE_MAXLEN = 24, 32, 40, 48, 64
 _DEQUE_BLOCK_ITEMS, _MOST_DEQUE_BLOCKS = 64, 64
-_LRU_CACHE, _LRU_FUNCTION, _LRU_MAXSIZE = 72, 88, 96
+_LRU_CACHE, _LRU_FUNCTION, _LRU_MAXSIZE, _LRU_RESULT = 72, 88, 96, 48
 _CYCLE_SAVED = _BUILTIN_SELF = 24
 _INNER = {"lru_cache": _LRU_CACHE, "cycle": _CYCLE_SAVED}
 _ARRAY_DATA, _ARRAY_BASE, _ARRAY_DTYPE, _ARRAY_FLAGS, _DTYPE_KIND, _OWNS_DATA = 16, 48, 56, 64, 24, 4
@@ -156,7 +156,10 @@ class Heap:
         elif form in _INNER:
             inner = word(address + _INNER[form])
             if (inner_kind := self.kind_of(inner)) and inner_kind.form in ("dict", "list"):
-                yield from self.references(inner, inner_kind, most_items)
+                # A bounded cache keeps each result in a link of its list.
+                linked = self.bound(address, kind) is not None
+                for how, key, value, share in self.references(inner, inner_kind, most_items):
+                    yield how, key, word(value + _LRU_RESULT) if linked and how == ENTRY else value, share
             return
         else:
             yield from self._in_rarer_forms(address, form, most_items)

@@ -39,6 +39,16 @@ def running_stacks(heap: Heap) -> list[list[Frame]]:
     return [stack for stack in stacks if stack]
 
 
+def is_importing(stack: list[Frame]) -> bool:
+    """Whether the user's innermost line is the import of a library."""
+    for frame in reversed(stack):
+        if frame.code.file.startswith("<frozen importlib"):
+            return True
+        if source_of(frame.code.file).origin == "user":
+            return False
+    return False
+
+
 def module_root(heap: Heap, module: int) -> Root:
     file = heap.modules.file_of(module)
     origin: Origin = (

@@ -14,6 +14,7 @@ _LEAST_NODE_BYTES, _LEAST_SHARED_NODE_BYTES = 16 * KIB, 512
 _MOST_DEPTH, _MOST_ALIASES = 40, 6
 # What so many objects refer to, as a logger or a configuration is, belongs to no one item.
 _WIDELY_SHARED = 200
+_LAZY = ("bytes", "bytearray")  # They may be larger than all that is resident.
 _UNCOUNTED = 1 << 30
 _INTERPRETERS_OWN = frozenset(
     {"__builtins__", "__spec__", "__loader__", "__globals__", "__annotations__", "__dataclass_fields__"}
@@ -60,10 +61,11 @@ class Node:
 class Walk:
     def __init__(
         self, heap: Heap, expired: Callable[[], bool], hot: set[int], known: Mapping[int, object],
-        places: Mapping[int, int],
+        places: Mapping[int, int], most_bytes: int,
     ) -> None:  # fmt: skip
         """`places` has the place at which each address was last met, and `known` every place."""
         self._heap, self._expired, self._hot, self._known, self._places = heap, expired, hot, known, places
+        self._most_bytes = most_bytes
         self._buffers = Buffers(heap)
         self._waiting: deque[Node] = deque()
         self._waiting_hot: deque[Node] = deque()
@@ -122,7 +124,8 @@ class Walk:
         until, checked = self._work + self._buffers.blocks_read + most_work, self._work
         while waiting and self._work + self._buffers.blocks_read < until and not self.interrupted:
             node = waiting.popleft()
-            assert node.kind is not None
+            if node.kind is None or self._heap.kind_of(node.address) is not node.kind:
+                continue  # It was freed while it waited.
             most_items = 32 if node.spread < 4 else 8 if node.spread < 64 else 3
             self._follow(node, self._heap.references(node.address, node.kind, most_items))
             if self._work > checked + 200:
@@ -133,6 +136,8 @@ class Walk:
         spread, largest_item = parent.spread * min(parent.length or 1, 32 if parent.spread < 4 else 8), 0.0
         for how, key, address, share in references:
             self._work += 1
+            if 8 * share > self._most_bytes:
+                break
             if (met := seen.get(address)) is not None:
                 self._meet_again(met, parent, how, key)
                 continue
@@ -142,6 +147,8 @@ class Walk:
             if form == "module" or (form == "type" and not self._is_users_class(address)):
                 continue
             size, owners = heap.own_bytes(address, kind), heap.reference_count(address)
+            if size * share > self._most_bytes * owners and (form not in _LAZY or share > 1):
+                continue  # It was misread, or is a poor sample.
             if how in (ITEM, ENTRY) and size > largest_item and kind.name != "NoneType":
                 parent.item_kind, largest_item = kind, size
             if form in LEAVES and (
@@ -210,7 +217,8 @@ class Walk:
         else:
             return hash((parent.place, node.how, kind.address))
         place = hash((parent.place, label))
-        return place if place in self._known else self._places.get(node.address, place)
+        # An array's address says little, as the next one is often made there.
+        return place if place in self._known or kind.is_value else self._places.get(node.address, place)
 
     def _is_users_class(self, address: int) -> bool:
         kind = self._heap.kinds.at(address)

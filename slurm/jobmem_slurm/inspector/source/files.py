@@ -55,6 +55,19 @@ class Files:
                 if tree:
                     yield tree
 
+    def tree_at(self, path: str, line: int) -> ast.Module | None:
+        """One that has the line."""
+        text = self.text(path)
+        if path in self._edited or not 0 < line <= text.count("\n") + 1:
+            return None
+        whole = _parse(text) if len(text) <= _LARGEST_PARSED_BYTES else None
+        return whole or _part_at(text.split("\n"), line - 1)[0]
+
+    def is_searched_whole(self, path: str, word: str) -> bool:
+        text = self.text(path)
+        few = len(text) <= _LARGEST_PARSED_BYTES or text.count(word) <= _MOST_FUNCTIONS
+        return few and not (path in self._edited and word in text)
+
     def _read(self, path: str) -> str:
         try:
             with open(os.open(self._locate(path), os.O_RDONLY | os.O_NONBLOCK), "rb") as file:

@@ -14,7 +14,7 @@ _FILLING = {
     "put_nowait": "queued", "push": "added", "write": "written", "writelines": "written",
 }  # fmt: skip
 _FILLING_FUNCTIONS = frozenset({"heappush", "insort", "insort_left", "insort_right"})
-_EMPTYING = frozenset({"clear", "pop", "popleft", "popitem", "remove", "discard"})
+_EMPTYING = frozenset({"clear", "pop", "popleft", "popitem", "remove", "discard", "set"})
 _LOOKING_AT_SIZE = frozenset({"len", "bool", "isinstance", "type", "id", "getsizeof"})
 _MADE_BY_CALL = {
     "str": "str", "repr": "str", "format": "str", "format_exc": "str", "float": "number", "int": "number",

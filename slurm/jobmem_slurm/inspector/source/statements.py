@@ -20,11 +20,13 @@ PROCESS_STARTERS = (
     "DataLoader",
 )
 _MOST_SITES = 3
+_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp)
 
 
 class Loop(NamedTuple):
     line: int
+    end_line: int
     start: int | None
     """Where its `range` begins, if the source says."""
 
@@ -48,32 +50,32 @@ def collector_stops(files: Files, paths: Sequence[str]) -> list[Line]:
     ][:_MOST_SITES]
 
 
-def loops_around(files: Files, path: str, line: int, in_comprehension: bool) -> list[Loop]:
-    """In the function that runs the line, the outermost first."""
-    for module in files.trees(path, "for"):
-        loops: list[Loop] = []
-        for node in _around(module, line):
-            if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
-                loops = []
-            elif isinstance(node, ast.For):
-                loops.append(Loop(node.lineno, _start(node.iter)))
-            elif isinstance(node, (*_COMPREHENSIONS, ast.GeneratorExp)):
-                own = [Loop(node.lineno, _start(each.iter)) for each in node.generators]
-                loops = own if in_comprehension else loops + own
-        if loops:
-            return loops
-    return []
+def loops_in(files: Files, path: str, line: int, name: str) -> list[Loop]:
+    """Those of the function called `name` that runs the line, the outermost first."""
+    module = files.tree_at(path, line)
+    if module is None:
+        return []
+    # Before 3.12 a comprehension is a function of its own.
+    kinds = (*_COMPREHENSIONS, ast.GeneratorExp) if name.endswith(("comp>", "<genexpr>")) else _FUNCTIONS
+    around = [node for node in _around(module, line) if isinstance(node, kinds)]
+    waiting: list[ast.AST] = [around[-1] if around else module]
+    loops = []
+    for node in waiting:
+        waiting += (child for child in ast.iter_child_nodes(node) if not isinstance(child, _FUNCTIONS))
+        if isinstance(node, (ast.For, ast.GeneratorExp, *_COMPREHENSIONS)):
+            sources = [node.iter] if isinstance(node, ast.For) else [each.iter for each in node.generators]
+            loops += [Loop(node.lineno, node.end_lineno or 0, _start(source)) for source in sources]
+    return loops
 
 
 def comprehension_at(files: Files, path: str, line: int) -> tuple[int, str | None] | None:
     """The line of the outermost one around a line, and the variable that will be given it."""
-    for module in files.trees(path, "for"):
-        word = None
-        for node in _around(module, line):
-            if isinstance(node, ast.Assign):
-                word = getattr(node.targets[0], "id", None) or getattr(node.targets[0], "attr", None)
-            elif isinstance(node, _COMPREHENSIONS):
-                return node.lineno, word
+    module, word = files.tree_at(path, line), None
+    for node in _around(module, line) if module else ():
+        if isinstance(node, ast.Assign):
+            word = getattr(node.targets[0], "id", None) or getattr(node.targets[0], "attr", None)
+        elif isinstance(node, _COMPREHENSIONS):
+            return node.lineno, word
     return None
 
 

@@ -9,6 +9,8 @@ from jobmem_slurm.inspector.source.files import Files
 from jobmem_slurm.inspector.source.mentions import Function, Mention, Tree
 
 _MOST_SITES, _MOST_HOPS, _MOST_TREES = 3, 3, 40
+# With these, a source may read an attribute that it never names.
+_READING_WHOLE = ("asdict", "vars", "__dict__", "pickle", "joblib", "model_dump")
 _PYTHON_TYPES = {"str": {"str"}, "number": {"int", "float", "bool"}, "list": {"list"}, "dict": {"dict"}}
 
 
@@ -86,7 +88,8 @@ class Reader:
             after = (fills[0].path, fills[0].mention.node.lineno) if fills else ("", 0)
             nearest = min(reads or newest, key=lambda each: _distance(each, *after))
             usage.used_at = nearest.line("used")
-        usage.used_later = True if reads else False if fills and self._complete else None
+        added = any(each.mention.role == "fills" for each in fills)
+        usage.used_later = True if reads else False if added and self._complete else None
         return usage
 
     def _trees(self, path: str, word: str) -> Iterator[Tree]:
@@ -100,6 +103,9 @@ class Reader:
     def _mentions(self, name: Name) -> Iterator[_Found]:
         others = () if name.scope == "local" else self._users_paths
         for path in dict.fromkeys(filter(None, (name.path, *others))):
+            self._complete &= self._files.is_searched_whole(path, name.word)
+            if name.scope == "attribute" and path in self._users_paths:
+                self._complete &= not any(self._files.spells(path, word) for word in _READING_WHOLE)
             for tree in self._trees(path, name.word):
                 for node in tree.parents:
                     if isinstance(node, ast.Name | ast.Attribute) and _refers(node, name, path, tree):
@@ -175,12 +181,13 @@ def _fills(found: list[_Found], contents: Contents) -> list[_Found]:
     """Each test narrows the lines down, unless it would leave none."""
     lines = [each for each in found if each.mention.role == "fills"]
     if not lines or contents.item_type == "cycle":
-        assigned = [each for each in found if each.mention.role == "assigns" and not each.name.keys]
+        assigned = [each for each in found if each.mention.role == "assigns"]
         lines = [
             each
             for each in assigned
             if each.mention.target == "cycle" or each.tree.repeats(each.mention.node)
         ]
+        lines = lines or (assigned if len(assigned) == 1 else [])
     lines = [each for each in lines if _could_put_in(each.mention.makes, contents)] or lines
     lines = [each for each in lines if len(each.mention.keys) == len(each.name.keys)] or lines
     lines = [each for each in lines if each.tree.repeats(each.mention.node)] or lines
@@ -215,6 +222,8 @@ def _limit(found: list[_Found]) -> int | str | None:
         ):
             continue
         if not isinstance(branch, ast.If | ast.While) or branch.test is not test:
+            continue
+        if len(each.mention.keys) != len(each.name.keys) or isinstance(test.ops[0], ast.NotEq):
             continue
         below = isinstance(test.ops[0], ast.Lt | ast.LtE)
         roles = [

@@ -80,8 +80,7 @@ def _enter(process: _Process, line: Line) -> None:
         process.done.setdefault(key, {})[line.time_s] = number(done)
     names = ("thread_starts", "process_starts", "collector_stops")
     found: dict[str, Any] = {name: sites_of(data[name]) for name in names if name in data}
-    finished = process.search.finished or data.get("finished") is True
-    process.search = replace(process.search, finished=finished, **found)
+    process.search = replace(process.search, finished=data.get("finished") is True, **found)
 
 
 def _holder(pid: int, record: Mapping[str, Any]) -> HolderHistory:
