@@ -1,7 +1,7 @@
 """The one shape that every source is read into: a run, its tasks, and each task's nodes."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -30,8 +30,9 @@ _TEXT_COLUMNS = frozenset({"name", "role", "uuid"})
 
 def conform(frame: pd.DataFrame | None, columns: tuple[str, ...]) -> pd.DataFrame:
     """The frame with exactly these columns, in time order. Numbers are floats, and unknown is NaN."""
-    given = {} if frame is None else {name: frame[name] for name in columns if name in frame.columns}
-    rows = 0 if frame is None else len(frame)
+    if frame is None:
+        return _empty(columns).copy()
+    given, rows = {name: frame[name] for name in columns if name in frame.columns}, len(frame)
     numeric = [name for name in columns if name not in _TEXT_COLUMNS]
     # One block, filled in place: converting column by column costs milliseconds, and a scan makes thousands.
     block = np.full((len(numeric), rows), np.nan)
@@ -46,6 +47,11 @@ def conform(frame: pd.DataFrame | None, columns: tuple[str, ...]) -> pd.DataFram
     if not (np.diff(block[0]) >= 0).all():
         full = full.sort_values("time_s", kind="stable", ignore_index=True)
     return full
+
+
+@cache
+def _empty(columns: tuple[str, ...]) -> pd.DataFrame:
+    return conform(pd.DataFrame(), columns)
 
 
 @dataclass(frozen=True)
