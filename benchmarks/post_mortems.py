@@ -92,6 +92,7 @@ def main():
     print(f"Reports whose endings differ from sacct's: {wrong or 'none'}; the scan agrees: {agrees}")
     print(f"Killed jobs given a --mem: {lowered or 'none'}")
     print(f"Spikes that the advised --mem does not cover: {unsafe or 'none'}")
+    print(f"Peaks in MiB: { {name: (reports[name]['peak_held_bytes'] or 0) >> 20 for name in NEEDS} }")
     print(f"Seconds from each kill to its mail: {sorted(map(round, delays))}; target at most {MAIL_SECONDS}")
     print(f"Verdicts on the leaks: {[reports[name]['verdict'] for name in ('leak', 'leak-mail')]}")
     return int(bool(wrong or lowered or unsafe or not agrees or max(delays) > MAIL_SECONDS))

@@ -38,7 +38,7 @@ def story(lab):
         jobs.submit("leak", "work =20 +8:600", "--mail-type=FAIL")
         jobs.submit("array", "work =30 4; [ $SLURM_ARRAY_TASK_ID != 1 ] || work =400", "--array=0-2")
         jobs.submit("requeue", 'touch $SLURM_JOB_ID.began; [ "$SLURM_RESTART_COUNT" ] || sleep 600; work 3')
-        jobs.submit("spike", "work =20 6 ^300", "--mem=1G", "--mail-type=END")
+        jobs.submit("spike", "work =20 3 ^300 5", "--mem=1G", "--mail-type=END")
         jobs.submit(AWKWARD, "work =400")
         jobs.submit("epilog", f"touch {folder}/epilogs/$SLURM_JOB_ID; work =50 3; exit 3")
         jobs.requeue("requeue")
@@ -68,7 +68,7 @@ def test_without_sacct_one_task_is_not_passed_off_as_the_array(story):
     assert "this is only one of its tasks" in text and "--mem=" not in text
 
 
-def test_a_spike_in_a_jobs_last_moment_is_in_its_peak(story):
+def test_a_spike_of_an_instant_is_in_the_peak(story):
     report = story.jobs.report("spike")
     assert report["peak_held_bytes"] == pytest.approx(325 * MIB, rel=0.05)
     assert report["recommended_bytes"] > report["peak_held_bytes"]

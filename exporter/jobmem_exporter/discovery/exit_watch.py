@@ -9,25 +9,30 @@ from jobmem_exporter.discovery.found_job import Found
 
 
 class ExitWatch:
-    """Holds a descriptor for the leading process of each job, which any user may open from Linux 5.3."""
+    """Holds a descriptor for the leading process of each job, which any user may open from Linux 5.3.
+
+    One thread may follow while another waits.
+    """
 
     def __init__(self) -> None:
-        self._poll = select.poll()
-        self._descriptors: dict[Hashable, int] = {}
+        self._epoll = select.epoll()
+        self._keys: dict[int, Hashable] = {}
 
     def follow(self, jobs: Iterable[Found]) -> None:
+        followed = set(self._keys.copy().values())
         for job in jobs:
-            if job.key not in self._descriptors and (pid := _leader(job)):
+            if job.key not in followed and (pid := _leader(job)):
                 with suppress(OSError, AttributeError):  # Without one, the next tick must do.
-                    self._descriptors[job.key] = descriptor = os.pidfd_open(pid)
-                    self._poll.register(descriptor, select.POLLIN)
+                    descriptor = os.pidfd_open(pid)
+                    self._keys[descriptor] = job.key
+                    self._epoll.register(descriptor, select.EPOLLIN)
 
     def wait(self, seconds: float) -> list[Hashable]:
         """The keys of the jobs whose leader has exited, as soon as there is one."""
-        ready = {descriptor for descriptor, _ in self._poll.poll(max(0.0, seconds) * 1000)}
-        keys = [key for key, descriptor in self._descriptors.items() if descriptor in ready]
-        for key in keys:
-            self._poll.unregister(descriptor := self._descriptors.pop(key))
+        ready = [descriptor for descriptor, _ in self._epoll.poll(seconds)]
+        keys = [self._keys.pop(descriptor) for descriptor in ready]
+        for descriptor in ready:
+            self._epoll.unregister(descriptor)
             os.close(descriptor)
         return keys
 

@@ -40,6 +40,8 @@ class Peak:
             charge_bytes, memory = _number(self._charge_path), self._cgroup.memory()
             if not memory:
                 return
+            # Memory that was freed between the two reads must not pass for cache.
+            charge_bytes = min(charge_bytes, _number(self._charge_path) or charge_bytes)
             self.held_bytes = max(self.held_bytes, memory.held_bytes)
             swap_bytes = memory.swap_bytes or 0
             before = self._reclaimable_bytes

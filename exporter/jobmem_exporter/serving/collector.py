@@ -34,6 +34,7 @@ GPU_WAIT_SECONDS = 1
 MEASURE_DEADLINE_SECONDS = 5
 # Shorter finds shorter jobs, and makes it rarer for a kill to coincide with another job's end. It costs more.
 TICK_SECONDS = 2.0
+_IDLE_SECONDS = 60
 
 _Result = TypeVar("_Result")
 _log = logging.getLogger("jobmem")
@@ -60,7 +61,10 @@ class Collector(registry.Collector):
         self._stop, self._reading = threading.Event(), threading.Lock()
 
     def watch_between_scrapes(self) -> None:
-        threading.Thread(target=self._keep_watching, daemon=True).start()
+        exits = ExitWatch()
+        # Apart, since a tick may wait for a scrape, and a job's last moment cannot.
+        for watch in (self._keep_ticking, self._keep_last_looks):
+            threading.Thread(target=watch, args=(exits,), daemon=True).start()
 
     def tick(self) -> None:
         """Follow what a scrape would be too late for: kills, peaks, and jobs that come and go."""
@@ -91,23 +95,20 @@ class Collector(registry.Collector):
     def _running(self) -> list[Job]:
         return list(self._job_table.running.values())
 
-    def _keep_watching(self) -> None:
-        exits, tick_at = ExitWatch(), time.monotonic()
-        while not self._stop.is_set():
-            # The next scrape meets the same error, and reports it.
-            with suppress(OSError):
-                if ended := exits.wait(tick_at - time.monotonic()):
-                    self._last_look(ended)
-                if time.monotonic() >= tick_at:
-                    tick_at = time.monotonic() + TICK_SECONDS
-                    self.tick()
-                    exits.follow(job.found for job in self._running())
+    def _keep_ticking(self, exits: ExitWatch) -> None:
+        while not self._stop.wait(TICK_SECONDS):
+            with suppress(OSError):  # The next scrape meets the same error, and reports it.
+                self.tick()
+                exits.follow(job.found for job in self._running())
 
-    def _last_look(self, keys: list[Hashable]) -> None:
-        for job in self._running():
-            if job.peak and job.found.key in keys:
-                job.peak.check()
-        self._watch.check(keys)
+    def _keep_last_looks(self, exits: ExitWatch) -> None:
+        while not self._stop.is_set():
+            if keys := exits.wait(_IDLE_SECONDS):
+                with suppress(OSError):
+                    for job in self._running():
+                        if job.peak and job.found.key in keys:
+                            job.peak.check()
+                    self._watch.check(keys)
 
     def _admit_jobs(self) -> None:
         """A job is measured once as it starts, which tells whose it is."""

@@ -1,7 +1,12 @@
+import os
+import subprocess
+
 import pytest
 
 from jobmem_exporter.base import catalogue
 from jobmem_exporter.base.units import MIB
+from jobmem_exporter.discovery.exit_watch import ExitWatch
+from jobmem_exporter.discovery.job_cgroups import JobCgroups
 from jobmem_exporter.discovery.oom_watch import OomWatch
 from tests.exporter.constructed_node import ALICE, Node
 
@@ -95,6 +100,16 @@ def test_a_job_whose_count_was_read_as_it_ended_is_not_blamed_for_anothers_kill(
     node.count_node_kills(1)
     watch.check()
     assert kills.total == blamed
+
+
+def test_the_exit_of_a_jobs_script_wakes_the_watch_once(node):
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as script:
+        node.job(7, [os.getpid()], step="extern")
+        node.job(7, [script.pid])
+        (job,), exits = JobCgroups(str(node.proc)).find(), ExitWatch()
+        exits.follow([job])
+        assert exits.wait(0) == []
+    assert (exits.wait(60), exits.wait(0)) == ([job.key], [])
 
 
 def test_every_series_of_a_job_names_its_owner(node):
