@@ -1,11 +1,12 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import jobmem
-from jobmem_analysis.model.run import Run, Task, Track
+from jobmem_analysis.model.run import Mark, Run, Task, Track
 from jobmem_exporter.base.units import MIB
 from tests import support
 from tests.support.traces import CORPUS, twins
@@ -137,3 +138,46 @@ def test_the_command_leaves_data_alone(tmp_path):
     log.write_text("precious")
     assert support.jobmem("compare", LEAK, FIXED, "--html", log).returncode == 2
     assert log.read_text() == "precious"
+
+
+def test_growth_at_the_old_rate_for_as_long_as_before_is_no_fix():
+    comparison = jobmem.compare(run(leak), run(lambda t: np.minimum(t, 500)))
+    assert (comparison.after.verdict, comparison.outcome, comparison.passes) == (
+        "levelled-off",
+        "unchanged",
+        False,
+    )
+    assert "only after it had grown as much" in repr(comparison)
+
+
+def test_a_lower_peak_is_a_reduction_even_with_a_slight_growth():
+    before = run(lambda t: 30 * np.minimum(t, 300))
+    assert jobmem.compare(before, run(lambda t: 2000 + t % 100)).outcome == "reduced"
+    assert jobmem.compare(before, run(lambda t: 2000 + t / 4)).outcome == "reduced"
+    assert jobmem.compare(run(lambda t: 900 + 0 * t), run(flat)).outcome == "reduced"
+
+
+def test_a_death_for_memory_decides_between_runs_that_do_not_leak():
+    killed = run(flat, ending="oom-kill", limit_bytes=lambda t: 2000 * MIB)
+    assert jobmem.compare(killed, run(flat)).outcome == "fixed"
+    assert jobmem.compare(killed, run(flat, 100, ending="running")).outcome == "inconclusive"
+    assert jobmem.compare(run(flat), killed).outcome == "worse"
+    assert repr(jobmem.compare(killed, killed)).startswith("jobmem: UNCHANGED, still out of memory.")
+
+
+def test_marked_epochs_are_compared_whatever_the_machines_speed():
+    def marked(slowness):
+        slow = task(lambda t: t / slowness, 600 * slowness)
+        marks = tuple(Mark(50.0 * slowness * number, f"epoch {number}") for number in range(12))
+        return Run((replace(slow, tracks=(replace(slow.tracks[0], marks=marks),)),))
+
+    assert jobmem.compare(marked(1), marked(2)).outcome == "unchanged"
+
+
+def test_a_reused_run_id_stands_for_its_latest_attempt():
+    reused = Run((replace(task(leak), started_at=1.0), replace(task(flat), attempt=1, started_at=700.0)), "r")
+    comparison = jobmem.compare(run(leak), reused)
+    assert comparison.outcome == "fixed"
+    assert "after: its run ID was used 2 times; this is the latest, attempt 1" in repr(comparison)
+    assert jobmem.compare(reused, reused).outcome == "fixed"
+    assert "Latest   attempt 1 is STABLE" in str(jobmem.diagnose(reused))

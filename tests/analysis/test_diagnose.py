@@ -59,7 +59,7 @@ def test_workers_that_restart_are_not_blamed_for_mains_leak():
 
 def test_a_leak_in_main_shows_beneath_workers_that_swing_far_more():
     swings = np.repeat(np.random.default_rng(1).uniform(0, 2000, 31), 10)[: len(T)] * MIB
-    diagnosis = diagnosed(track(process(1, "main", FLAT + RAMP / 2), process(2, held=swings * (T % 60 > 6))))
+    diagnosis = diagnosed(track(process(1, "main", FLAT + RAMP / 2), process(2, held=swings)))
     assert (diagnosis.worst.held.verdict, diagnosis.verdict) == ("stable", "leak")
     assert diagnosis.findings[0].rate_per_second == pytest.approx(MIB / 2, rel=0.05)
 

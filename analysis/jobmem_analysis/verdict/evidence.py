@@ -107,9 +107,15 @@ class Evidence:
         if not (rise := self.rise):
             return False
         earlier = self.window[: int(self.window.seconds.searchsorted(rise.onset_seconds)) + 1]
-        heights = (earlier.values - rise.level) / rise.amount + 1
-        high_seconds = np.diff(earlier.seconds)[heights[:-1] > limits.EDGE_SHARE].sum()
-        return bool(limits.ALIKE * heights.max() > 1 and high_seconds > limits.EDGE_SHARE * rise.seconds)
+        levels = earlier.values
+        if rise.seconds >= limits.LASTING_SHARE * self.window.span:  # It is a rise of the floor, not a tooth.
+            levels = np.interp(earlier.seconds, self.floor.grid, self.floor.fit)
+        heights = (levels - rise.level) / rise.amount + 1
+        steps = np.diff(earlier.seconds)
+        rising = (np.diff(levels) > limits.RESTING * rise.rate * steps) & (heights[1:] > 0)
+        return bool(
+            limits.ALIKE * heights.max() > 1 and steps[rising].sum() > limits.EDGE_SHARE * rise.seconds
+        )
 
     @cached_property
     def is_only_teeth(self) -> bool:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -37,18 +38,12 @@ class Floor:
     def edges(self) -> Indices:
         """The first point of each segment, and the number of points."""
         t, y = self.seconds, self.values
-        found = np.array([0, *change_points(t, y), len(t)])
+        found = [0, *change_points(t, y)]
         # Beside the climb from nothing at the start, all else looks small, so the rest is divided again.
-        first = found[found <= limits.EDGE_SHARE * len(t)][-1]
-        if first and self.least < np.ptp(y[first:]) < np.ptp(y) / 2:
-            found = np.array(
-                [
-                    *found[found <= first],
-                    *(first + np.array(change_points(t[first:], y[first:]), int)),
-                    len(t),
-                ]
-            )
-        return found
+        early = [edge for edge in found if edge <= limits.EDGE_SHARE * len(t)]
+        if (first := early[-1]) and self.least < np.ptp(y[first:]) < np.ptp(y) / 2:
+            found = [*early, *(first + edge for edge in change_points(t[first:], y[first:]))]
+        return np.array([*found, len(t)])
 
     @cached_property
     def grid(self) -> Floats:
@@ -65,26 +60,22 @@ class Floor:
 
 def floor_of(window: Window, enough: float) -> Floor:
     """The level itself if there are no teeth. Where dips recur instead, the level that they dip from."""
-    edges = np.linspace(window.seconds[0], window.seconds[-1], limits.POINTS, endpoint=False)
-    few = len(window.seconds) <= limits.POINTS
-    starts = np.arange(len(window.seconds)) if few else np.unique(window.seconds.searchsorted(edges))
+    starts = np.arange(len(window.seconds))
+    if len(starts) > limits.POINTS:
+        times = np.linspace(window.seconds[0], window.seconds[-1], limits.POINTS, endpoint=False)
+        starts = np.unique(window.seconds.searchsorted(times))
     counts = np.diff(starts, append=len(window.seconds))
     seconds, level = (np.add.reduceat(each, starts) / counts for each in (window.seconds, window.values))
     lows, highs = np.minimum.reduceat(window.lows, starts), np.maximum.reduceat(window.values, starts)
-    if len(lows) > 1 and lows[0] < lows[1:].min():
+    if lows[0] < (1 - limits.SLIGHT) * level[0]:
         lows[0] = level[0]  # The least that a job holds in its first moments is nothing.
-    if noise(lows) < noise(level) / 2 > enough / limits.POINTS:  # Teeth that are narrower than a point.
+    if noise(level) / 2 > max(noise(lows), enough / limits.POINTS):  # Teeth narrower than a point.
         level = lows
     least = max(enough / 2, limits.TOOTH_NOISES * min(noise(level), noise(window.values)))
-    peaks, dips = _teeth(level, least), _teeth(-level, least)
-    if dips and (not peaks or (2 * dips.width < peaks.width and limits.ALIKE * dips.height > peaks.height)):
+    teeth, dips, side, extremes = _teeth(level, least), _teeth(-level, least), 1, lows
+    if dips and (not teeth or (2 * dips.width < teeth.width and limits.ALIKE * dips.height > teeth.height)):
         teeth, side, extremes = dips, -1, highs
-    elif peaks:
-        teeth, side, extremes = peaks, 1, lows
-    else:
-        return Floor(window, seconds, level, enough)
-    settled = np.ptp(level[len(level) // 3 :])
-    if teeth.height < limits.NOTABLE_SHARE * settled:  # The growth dwarfs them.
+    if not teeth or teeth.height < limits.NOTABLE_SHARE * np.ptp(level[len(level) // 3 :]):
         return Floor(window, seconds, level, enough)
     points = _lowest_points(seconds, side * extremes, teeth)
     return Floor(window, seconds[points], extremes[points], enough, teeth.height)
@@ -97,41 +88,40 @@ def stretches(flags: Flags) -> list[slice]:
 
 def _teeth(level: Floats, least: float) -> Teeth | None:
     """The peaks that a morphological opening removes, if they recur."""
-    above = level - ndimage.grey_opening(
-        level, size=(int(limits.EDGE_SHARE * len(level)) | 1,), mode="nearest"
-    )
+    widest = int(limits.EDGE_SHARE * len(level)) | 1
+    above = level - ndimage.grey_opening(level, size=(widest,), mode="nearest")
     if above.max() < least:
         return None
-    found = stretches(above > limits.RESTING * ndimage.maximum_filter1d(above, len(level) // 8 | 1))
+    found = stretches(above > limits.RESTING * ndimage.maximum_filter1d(above, widest // 3 | 1))
     heights = np.array([above[tooth].max() for tooth in found])
     if len(found) < limits.SEVERAL or (height := float(np.sort(heights)[-limits.SEVERAL])) < least:
         return None
-    widths = np.array([tooth.stop - tooth.start for tooth in found])[
-        (heights > height / 2) & (limits.RESTING * heights <= height)
-    ]
-    return Teeth(height, int(np.sort(widths)[-2:][0]))
+    alike = (heights > height / 2) & (limits.RESTING * heights <= height)
+    widths = np.sort([tooth.stop - tooth.start for tooth in compress(found, alike)])
+    return Teeth(height, int(widths[-2:][0]))
 
 
 def _lowest_points(seconds: Floats, lows: Floats, teeth: Teeth) -> Indices:
-    """Those that are lowest in some stretch wider than a tooth, and those that lie in line with them."""
+    """Those that are about the lowest in some stretch wider than a tooth."""
+    size = int(min(limits.ALIKE * (teeth.width + 2), limits.EDGE_SHARE * len(lows))) | 1
+
+    def above_opening(heights: Floats) -> Floats:
+        return heights - ndimage.grey_opening(heights, size=(size,), mode="constant", cval=-np.inf)
+
     # Measured from the general slope, or the foot of each tooth would be lower than the next trough.
     settled = len(lows) // 10
     heights = lows - slope(seconds[settled:], lows[settled:]).rate * seconds
-    size = int(min(limits.ALIKE * (teeth.width + 2), limits.EDGE_SHARE * len(lows))) | 1
-    opened = ndimage.grey_opening(heights, size=(size,), mode="constant", cval=-np.inf)
-    touching = np.flatnonzero(heights <= opened)
-    line = np.interp(seconds, seconds[touching], lows[touching])
-    near: Indices = np.flatnonzero(lows - line <= limits.SLIGHT * teeth.height)
-    if len(near) > limits.EDGE_SHARE * len(lows):  # Between spikes it is in view, however it bends.
-        plain = ndimage.grey_opening(lows, size=(size,), mode="constant", cval=-np.inf)
-        near = np.union1d(near, np.flatnonzero(lows <= plain))
+    above = above_opening(heights)
+    lowest, near = above <= 0, above <= limits.SLIGHT * teeth.height
+    if near.mean() > limits.EDGE_SHARE:  # Between spikes the floor is in view, however it bends.
+        points = np.flatnonzero(near | (above_opening(lows) <= 0))
     else:
-        near = touching
-    if len(near) > 1 and near[0] == 0 < near[1] - 1 and heights[near[1]] - heights[0] > teeth.height / 2:
-        near = near[1:]  # A lone first point, far below the next, is start-up.
+        points = np.flatnonzero(lowest | (near & (heights == ndimage.minimum_filter1d(heights, 3))))
+    if len(points) < limits.SEVERAL:
+        return np.arange(len(lows))
+    if points[0] == 0 < points[1] - 1 and heights[points[1]] - heights[0] > teeth.height / 2:
+        points = points[1:]  # A lone first point, far below the next, is start-up.
     # No trough follows the last points. If they stand far above any tooth, they are the floor.
-    beyond = np.flatnonzero(
-        np.minimum.accumulate(lows[::-1])[::-1] > line[-1] + limits.TOOTH_NOISES * teeth.height
-    )
-    near = np.union1d(near, np.arange(near[-1], len(lows))) if len(beyond) >= limits.RISE_POINTS else near
-    return near if len(near) >= limits.SEVERAL else np.arange(len(lows))
+    if lows[-limits.RISE_POINTS :].min() > lows[points[-1]] + limits.TOOTH_NOISES * teeth.height:
+        return np.union1d(points, np.arange(points[-1], len(lows)))
+    return points

@@ -126,7 +126,7 @@ def _rise_from(floor: Floor, first: int, scale: limits.Scale, started: float) ->
         return None
     rests = [later.start - earlier.stop for earlier, later in pairwise(rises)]
     amount = float(min(tail.gains.sum(), fit[-1] - fit.min()))
-    least = max(scale.enough(fit[-1], seconds), limits.RESTING * floor.tooth_height, _doubt(tail, floor))
+    least = max(scale.enough(fit[-1], seconds), _doubt(tail, floor))
     if not _goes_on(rises, rests, len(grid) - 1) or min(amount, tail.line.rate * seconds) < least:
         return None
     # On a ragged ramp the steps are more of the same, not changes of phase.
@@ -164,7 +164,11 @@ def _doubt(tail: _Tail, floor: Floor) -> float:
         return math.inf
     setback = float((np.maximum.accumulate(tail.values) - tail.values).max())
     by_chance = tail.line.margin(limits.CHANCE) * float(np.ptp(tail.seconds))
-    return min(limits.SETBACKS * setback, by_chance) * math.sqrt((len(floor.grid) - 1) / len(tail.gains))
+    doubt = min(limits.SETBACKS * setback, by_chance) * math.sqrt((len(floor.grid) - 1) / len(tail.gains))
+    # Samples miss the very bottom of each tooth by a varying amount, and a few troughs may rise by luck.
+    return max(
+        doubt, limits.RESTING * floor.tooth_height * min(1, limits.LEAST_SAMPLES / len(tail.seconds)) ** 2
+    )
 
 
 def _thirds(tail: _Tail, seconds: float) -> list[float]:

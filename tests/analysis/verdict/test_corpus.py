@@ -1,6 +1,7 @@
+import numpy as np
 import pytest
 
-from tests.support.families import FAMILIES, make_job
+from tests.support.families import FAMILIES, KILLED_FAMILIES, make_job, make_killed_job
 from tests.support.traces import DISTORTIONS, corpus, cut, diagnosed
 
 TRACES = corpus()
@@ -36,8 +37,23 @@ def test_rates_follow_the_units(trace):
     assert scaled.rate_per_second == pytest.approx(plain.rate_per_second / 5, rel=0.1)
 
 
-@pytest.mark.parametrize("name", FAMILIES)
-def test_synthetic_families(name):
-    family, right = FAMILIES[name]
-    jobs = [make_job(family, seed) for seed in range(30)]
-    assert sum((judge(job.seconds, job.values).verdict == "leak") != ("leak" in right) for job in jobs) <= 5
+def test_synthetic_families_hold_the_published_figures():
+    """On seeds that were not used in development."""
+    right = {True: [], False: []}
+    for family, verdicts in FAMILIES.values():
+        jobs = [make_job(family, seed) for seed in range(10_000, 10_050)]
+        leaks = "leak" in verdicts
+        right[leaks] += [(judge(job.seconds, job.values).verdict == "leak") == leaks for job in jobs]
+    assert np.mean(right[True]) >= 0.99
+    assert np.mean(right[False]) >= 0.98
+
+
+def test_leaks_that_end_in_a_kill():
+    found = {True: [], False: []}
+    for family, leaks in KILLED_FAMILIES.values():
+        for job in (make_killed_job(family, seed) for seed in range(10_000, 10_025)):
+            diagnosis = diagnosed(job.seconds, job.values, "oom-kill", limit_bytes=job.limit_bytes)
+            assert diagnosis.severity == "critical" and diagnosis.verdict != "stable"
+            found[leaks].append(diagnosis.verdict == "leak")
+    assert np.mean(found[True]) >= 0.98
+    assert not any(found[False])

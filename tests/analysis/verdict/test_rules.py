@@ -1,0 +1,181 @@
+"""Each rule has a job that it alone gets right, and evidence decides where the curve cannot."""
+
+import numpy as np
+import pytest
+
+from jobmem_analysis.model.inspection.holders import LoopHistory
+from jobmem_analysis.verdict import rules
+from jobmem_exporter.base.endings import Refusal
+from jobmem_exporter.base.units import GIB, MIB
+from tests.analysis.verdict.made_up import IMPORT, LOOKS, T, at_line, epochs, holder, job, jvm, stacks
+
+LATE = np.maximum(T - 300, 0)
+NOISE = np.random.default_rng(0).normal(size=len(T))
+# The job, its verdict, and how its report opens.
+JOBS = {
+    "refused": (
+        lambda: job(500, "failed", task={"refusal": Refusal("MemoryError", 298 * GIB)}),
+        "inconclusive",
+        "OUT OF MEMORY",
+    ),
+    "too-little": (lambda: job(500, seconds=T[:3]), "inconclusive", "INCONCLUSIVE"),
+    "one-call": (
+        lambda: job(
+            100 + LATE, "oom-kill", limit_mib=400, stacks=at_line(3, 0, 300) + at_line(4, 300, 600, 1)
+        ),
+        "inconclusive",
+        "OUT OF MEMORY, in one call",
+    ),
+    "jump": (lambda: job(100 + T / 20, "oom-kill", limit_mib=900), "inconclusive", "OUT OF MEMORY"),
+    "heap-rises": (lambda: job(250, jvm_heaps=[jvm(0.25, 200)]), "leak", "LEAK"),
+    "heap-level": (lambda: job(100 + T, jvm_heaps=[jvm(0, 1024)]), "stable", "STABLE"),
+    "bounded": (lambda: job(50 + T, holders=[holder(1, bound_items=1800)]), "levelled-off", "FILLING"),
+    "lasting-rise": (lambda: job(100 + T), "leak", "LEAK"),
+    "each-epoch": (lambda: job(100 + np.minimum(T, 360), marks=epochs(12, 30)), "leak", "LEAK"),
+    "holder-rises": (
+        lambda: job(8000 + T / 20 + 40 * NOISE, holders=[holder(0.05, used_later=False)]),
+        "leak",
+        "LEAK",
+    ),
+    "steps-to-limit": (
+        lambda: job(200 + 130 * (T // 160), "oom-kill", limit_mib=600),
+        "inconclusive",
+        "OUT OF MEMORY",
+    ),
+    "killed": (lambda: job(595, "oom-kill", limit_mib=600), "inconclusive", "OUT OF MEMORY"),
+    "teeth-only": (lambda: job(np.where(T % 20 < 10, 640, 330 + T / 3)), "stable", "STABLE"),
+    "fading": (lambda: job(600 - 400 * np.exp(-T / 220)), "inconclusive", "INCONCLUSIVE"),
+    "repeated": (lambda: job(500 + T % 330), "inconclusive", "INCONCLUSIVE"),
+    "brief-rise": (
+        lambda: job(1000 + 10 * np.maximum(T - 570, 0), "running"),
+        "inconclusive",
+        "INCONCLUSIVE",
+    ),
+    "stopped": (lambda: job(100 + np.minimum(T, 300)), "levelled-off", "LEVELLED OFF"),
+    "level": (lambda: job(500 + NOISE), "stable", "STABLE"),
+}
+
+
+def opening(diagnosis):
+    return diagnosis.to_dict()["headline"].partition(". ")[0]
+
+
+@pytest.mark.parametrize("rule", rules.RULES, ids=lambda rule: rule.name)
+def test_a_rule_gives_its_verdict_and_is_missed_when_switched_off(rule, monkeypatch):
+    make, verdict, words = JOBS[rule.name]
+    diagnosis = make()
+    assert (diagnosis.worst.rule, diagnosis.verdict, opening(diagnosis)) == (rule.name, verdict, words)
+    monkeypatch.setattr(rules, "RULES", tuple(other for other in rules.RULES if other is not rule))
+    without = make()
+    if rule.name == "steps-to-limit":  # The next rule would clear it of growing.
+        assert "No lasting growth" in without.worst.reason
+    elif rule.name == "fading":  # The next would not say that it is slowing.
+        assert "more slowly" not in without.worst.reason
+    else:
+        assert (without.verdict, without.mechanism) != (verdict, diagnosis.mechanism)
+
+
+def test_a_jump_says_from_where_and_how_fast():
+    diagnosis = job(np.where(T < 594, 3100, 3100 + (T - 594) * 2100), "oom-kill", limit_mib=16_000)
+    assert (diagnosis.mechanism, diagnosis.passes) == ("spike", False)
+    assert "level at 3 GiB for 9m54s, then to the limit within 6 s" in str(diagnosis)
+
+
+def test_a_leak_that_a_spike_finished_is_a_leak_with_a_jump():
+    diagnosis = job(100 + T, "oom-kill", limit_mib=1100)
+    assert (diagnosis.verdict, diagnosis.worst.jump.from_bytes) == (
+        "leak",
+        pytest.approx(680 * MIB, rel=0.05),
+    )
+
+
+def test_a_loop_that_stands_at_one_line_is_not_one_call():
+    seen = at_line(3, 0, 300) + at_line(4, 300, 600, 1, in_loop=True)
+    assert job(100 + LATE, "oom-kill", limit_mib=400, stacks=seen).verdict == "leak"
+
+
+@pytest.mark.parametrize(
+    "kept",
+    [holder(0.05, item_bytes=32), holder(0.05, bound_items=100), holder(0.0005)],
+    ids=["a list of losses", "a bound", "too slow to matter"],
+)
+def test_not_every_holder_that_rises_is_a_leak(kept):
+    assert job(8000 + T / 20 + 40 * NOISE, holders=[kept]).verdict == "stable"
+
+
+def test_a_holder_that_is_handed_data_on_a_flat_curve_is_no_leak():
+    assert job(8000, holders=[holder(1)]).verdict == "stable"
+
+
+def test_a_bound_that_no_job_would_reach_is_none():
+    assert job(50 + T, holders=[holder(1, bound_items=10**9)]).verdict == "leak"
+
+
+def test_a_buffer_that_fills_in_the_first_epochs_is_no_leak():
+    assert job(100 + np.minimum(T, 200), marks=epochs(12, 30)).verdict == "levelled-off"
+
+
+def test_imports_are_start_up_because_the_stack_says_so():
+    filling = 20 + 2 * np.minimum(T, 250)
+    assert job(filling, stacks=stacks(IMPORT, 0, 250) + at_line(9, 250, 600)).verdict == "stable"
+    assert job(filling, stacks=at_line(9, 0, 600)).verdict == "levelled-off"
+    assert job(20 + T, stacks=stacks(IMPORT, 0, 600)).verdict == "leak"  # Its work is done on import.
+
+
+@pytest.mark.parametrize("freed", [False, True])
+def test_a_slow_exit_hides_no_leak(freed):
+    curve = 100 + np.minimum(T, 450) * ((T < 500) | (not freed))
+    assert job(curve, stacks=at_line(9, 0, 450, in_loop=True)).verdict == "leak"
+    assert job(curve, stacks=at_line(9, 0, 600, in_loop=True)).verdict == "levelled-off"
+
+
+def test_growth_after_the_last_stack_is_not_an_exit():
+    assert job(100 + np.maximum(T - 420, 0), stacks=at_line(9, 0, 420)).verdict == "leak"
+
+
+def test_an_earlier_phase_that_needed_more_hides_no_leak():
+    assert job(np.where(T < 200, 2000, 300 + T)).verdict == "leak"
+
+
+def test_what_finishing_needs():
+    loop = LoopHistory(1, "tqdm", 1800, LOOKS, LOOKS)
+    diagnosis = job(50 + T, "oom-kill", limit_mib=660, holders=[holder(1)], loops=[loop])
+    least, most = diagnosis.to_dict()["progress"]["needed_bytes_range"]
+    assert 1700 * MIB < least < 1850 * MIB < most < 2050 * MIB
+
+
+@pytest.mark.parametrize("spread", [0, 5, 50])
+@pytest.mark.parametrize("teeth", [0, 300])
+def test_the_least_visible_rate_is_one_that_shows(spread, teeth):
+    curve = 1000 + spread * NOISE + teeth * (T % 50) / 50
+    mib_per_second = job(curve).worst.least_visible_rate_per_second / MIB
+    assert job(curve + 1.5 * mib_per_second * T).verdict == "leak"
+    assert job(curve + mib_per_second / 5 * T).verdict == "stable"
+
+
+@pytest.mark.parametrize("ending", ["completed", "oom-kill"])
+def test_the_gpu_is_reported_under_any_verdict(ending):
+    diagnosis = job(500, ending, columns={"gpu_bytes": (20 + 20 * (T // 160)) * GIB})
+    assert "memory rose from 20 GiB to 80 GiB" in str(diagnosis)
+    assert "GPU" not in str(job(500, ending, columns={"gpu_bytes": 20 * GIB}))
+
+
+def test_a_death_on_the_gpu_is_not_blamed_on_the_request():
+    refusal = {"refusal": Refusal("CUDA out of memory", 2 * GIB)}
+    diagnosis = job(500, "failed", columns={"gpu_bytes": (1000 + 100 * T) * MIB}, task=refusal)
+    assert (diagnosis.verdict, diagnosis.severity, diagnosis.worst.out_of_memory) == (
+        "leak",
+        "critical",
+        False,
+    )
+    assert "on the GPU, whatever --mem is" in str(diagnosis)
+
+
+def test_a_failure_gets_no_clean_bill():
+    diagnosis = job(500, "failed", task={"exit_code": 1})
+    assert (opening(diagnosis), diagnosis.severity, diagnosis.passes) == ("NO LEAK SEEN", None, True)
+
+
+def test_a_jvm_that_fails_with_its_heap_full_ran_out_of_memory():
+    diagnosis = job(250, "failed", jvm_heaps=[jvm(0.3, 200)])
+    assert (diagnosis.verdict, diagnosis.severity, diagnosis.mechanism) == ("leak", "critical", "jvm-heap")
