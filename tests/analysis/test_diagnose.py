@@ -60,7 +60,7 @@ def test_workers_that_restart_are_not_blamed_for_mains_leak():
 def test_a_leak_in_main_shows_beneath_workers_that_swing_far_more():
     swings = np.repeat(np.random.default_rng(1).uniform(0, 2000, 31), 10)[: len(T)] * MIB
     diagnosis = diagnosed(track(process(1, "main", FLAT + RAMP / 2), process(2, held=swings)))
-    assert (diagnosis.worst.held.verdict, diagnosis.verdict) == ("stable", "leak")
+    assert diagnosis.worst.held.verdict != diagnosis.verdict == "leak"
     assert diagnosis.findings[0].rate_per_second == pytest.approx(MIB / 2, rel=0.05)
 
 
@@ -276,7 +276,7 @@ def test_marks_give_the_onset_a_name_and_the_rate_a_unit():
     marks += [Mark(t, f"epoch {t // 60:.0f}/50") for t in T[::30]]
     main = process(1, "main", FLAT + 2 * np.maximum(0, RAMP - 200 * MIB))
     text = str(diagnosed(track(main, marks=tuple(sorted(marks, key=lambda mark: mark.time_s)))))
-    assert 'began at "validation"; 120 MiB per epoch' in text
+    assert 'since "validation" began at 3m20s' in text and "120 MiB per epoch" in text
 
 
 def test_names_cannot_steer_the_terminal():

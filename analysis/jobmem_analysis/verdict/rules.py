@@ -125,18 +125,14 @@ def _lasting_rise(seen: Evidence) -> Ruling | None:
     return None if excused else Ruling("It grew up to the end, with no sign of a bound.", rise)
 
 
-def _steps_to_limit(seen: Evidence) -> Ruling | None:
-    if seen.steps_to_kill < limits.SEVERAL:
-        return None
-    return Ruling(
-        f"It rose to the limit in {seen.steps_to_kill} like steps. They may be phases of the work, or a leak"
-        " at each epoch; a run with more memory would show whether they go on."
-    )
-
-
 def _killed(seen: Evidence) -> Ruling | None:
     if not seen.clues.killed:
         return None
+    if seen.steps_to_kill >= limits.SEVERAL:
+        return Ruling(
+            f"It rose to the limit in {seen.steps_to_kill} like steps. They may be phases of the work, or a"
+            " leak at each epoch; a run with more memory would show whether they go on."
+        )
     if seen.rise:
         return Ruling("It rose into the limit, but too briefly or unevenly to call a leak.", seen.rise)
     return Ruling("No lasting growth came before it ran out.")
@@ -148,33 +144,21 @@ def _teeth_only(seen: Evidence) -> Ruling | None:
     return Ruling("Only the swings changed: its troughs or its peaks stayed level.")
 
 
-def _fading(seen: Evidence) -> Ruling | None:
-    if not seen.rise or not seen.rise.fading or seen.is_settling:
-        return None
-    fit = seen.floor.fit
-    if fit[-1] - fit[-len(fit) // limits.RISE_POINTS] < seen.enough / 2:
-        return None
-    reason = "It is still growing, but ever more slowly. A run twice as long would show whether it stops."
-    return Ruling(reason, seen.rise)
-
-
-def _repeated(seen: Evidence) -> Ruling | None:
-    if not seen.has_precedent or not seen.is_lasting or seen.floor.tooth_height:
-        return None
-    reason = (
-        "It is growing, but gave a like rise back once before. A longer run would show whether that recurs."
-    )
-    return Ruling(reason, seen.rise)
-
-
-def _brief_rise(seen: Evidence) -> Ruling | None:
+def _still_rising(seen: Evidence) -> Ruling | None:
     rise, clues = seen.rise, seen.clues
-    rising = len(seen.ended_episodes) < len(seen.episodes)
-    if rise and not (seen.is_lasting or rise.fading or seen.has_precedent or seen.is_settling):
+    brief = "It was rising at the end, but too briefly or unevenly to call. A longer run would settle it."
+    if rise and not seen.is_settling:
+        fit = seen.floor.fit
+        if rise.fading and fit[-1] - fit[-len(fit) // limits.RISE_POINTS] >= seen.enough / 2:
+            doubt = "is still growing, but ever more slowly. A run twice as long would show whether it stops"
+            return Ruling(f"It {doubt}.", rise)
+        if seen.has_precedent and seen.is_lasting and not seen.floor.tooth_height:
+            doubt = "gave a like rise back once before. A longer run would show whether that recurs"
+            return Ruling(f"It is growing, but {doubt}.", rise)
         step_seconds = min(limits.STEP_SHARE * seen.window.span, limits.LASTING_SECONDS[1 + clues.completed])
-        rising |= clues.running or rise.seconds > step_seconds
-    reason = "It was rising at the end, but too briefly or unevenly to call. A longer run would settle it."
-    return Ruling(reason, rise) if rising else None
+        if not (rise.fading or seen.has_precedent) and (clues.running or rise.seconds > step_seconds):
+            return Ruling(brief, rise)
+    return Ruling(brief, rise) if len(seen.ended_episodes) < len(seen.episodes) else None
 
 
 def _stopped(seen: Evidence) -> Ruling | None:
@@ -203,12 +187,9 @@ RULES = (
     Rule("lasting-rise", "leak", _lasting_rise),
     Rule("each-epoch", "leak", _each_epoch),
     Rule("holder-rises", "leak", _holder_rises),
-    Rule("steps-to-limit", "inconclusive", _steps_to_limit),
     Rule("killed", "inconclusive", _killed),
     Rule("teeth-only", "stable", _teeth_only),
-    Rule("fading", "inconclusive", _fading),
-    Rule("repeated", "inconclusive", _repeated),
-    Rule("brief-rise", "inconclusive", _brief_rise),
+    Rule("still-rising", "inconclusive", _still_rising),
     Rule("stopped", "levelled-off", _stopped),
     Rule("level", "stable", _level),
 )

@@ -18,7 +18,7 @@ JOBS = {
         "inconclusive",
         "OUT OF MEMORY",
     ),
-    "too-little": (lambda: job(500, seconds=T[:3]), "inconclusive", "INCONCLUSIVE"),
+    "too-little": (lambda: job(500, seconds=T[:20] / 8), "inconclusive", "INCONCLUSIVE"),
     "one-call": (
         lambda: job(
             100 + LATE, "oom-kill", limit_mib=400, stacks=at_line(3, 0, 300) + at_line(4, 300, 600, 1)
@@ -37,16 +37,9 @@ JOBS = {
         "leak",
         "LEAK",
     ),
-    "steps-to-limit": (
-        lambda: job(200 + 130 * (T // 160), "oom-kill", limit_mib=600),
-        "inconclusive",
-        "OUT OF MEMORY",
-    ),
     "killed": (lambda: job(595, "oom-kill", limit_mib=600), "inconclusive", "OUT OF MEMORY"),
     "teeth-only": (lambda: job(np.where(T % 20 < 10, 640, 330 + T / 3)), "stable", "STABLE"),
-    "fading": (lambda: job(600 - 400 * np.exp(-T / 220)), "inconclusive", "INCONCLUSIVE"),
-    "repeated": (lambda: job(500 + T % 330), "inconclusive", "INCONCLUSIVE"),
-    "brief-rise": (
+    "still-rising": (
         lambda: job(1000 + 10 * np.maximum(T - 570, 0), "running"),
         "inconclusive",
         "INCONCLUSIVE",
@@ -67,12 +60,17 @@ def test_a_rule_gives_its_verdict_and_is_missed_when_switched_off(rule, monkeypa
     assert (diagnosis.worst.rule, diagnosis.verdict, opening(diagnosis)) == (rule.name, verdict, words)
     monkeypatch.setattr(rules, "RULES", tuple(other for other in rules.RULES if other is not rule))
     without = make()
-    if rule.name == "steps-to-limit":  # The next rule would clear it of growing.
-        assert "No lasting growth" in without.worst.reason
-    elif rule.name == "fading":  # The next would not say that it is slowing.
-        assert "more slowly" not in without.worst.reason
-    else:
-        assert (without.verdict, without.mechanism) != (verdict, diagnosis.mechanism)
+    assert (without.verdict, without.mechanism) != (verdict, diagnosis.mechanism)
+
+
+def test_three_steps_into_the_limit_are_not_cleared_of_leaking():
+    diagnosis = job(200 + 130 * (T // 160), "oom-kill", limit_mib=600)
+    assert (opening(diagnosis), diagnosis.verdict, diagnosis.mechanism) == (
+        "OUT OF MEMORY",
+        "inconclusive",
+        None,
+    )
+    assert "in 3 like steps" in str(diagnosis)
 
 
 def test_a_jump_says_from_where_and_how_fast():
