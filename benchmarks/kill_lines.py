@@ -1,7 +1,7 @@
 """The line that a report gives for a kill, over 50 tasks of srun that run out of memory at varied speeds.
 
 With --yama the same cluster runs in the virtual machine, whose kernel has Yama. It is emulated, so there the
-jobs are smaller and are analysed afterwards, outside it.
+jobs are smaller.
 """
 
 import argparse
@@ -51,30 +51,36 @@ elif kind == "thread":
 else:
     work()
 """
+# It ends by killing its supervisor, which spares each job the analysis. That is done afterwards, all at once.
+SCRIPT = """#!/bin/bash
+eval "$(cat attach)"
+srun python -B job.py $(sed -n "$SLURM_ARRAY_TASK_ID p" cases)
+sleep 1.5
+kill -KILL $PPID
+sleep 1
+"""
 STEPPING = ("waiting", "computing", "thread", "worker")
 SECONDS = (0.1, 0.3, 0.6, 0.8, 1.0, 1.5, 2.0, 2.5, 3.0, 4.0)
 CASES = [(kind, seconds) for seconds in SECONDS for kind in (*STEPPING, "")]
 CASES = [(kind or ("at_once", "small_objects")[n % 2], seconds) for n, (kind, seconds) in enumerate(CASES)]
-# What is left of the limit when Python, srun and jobmem have started. Under 80 MiB no analysis starts.
-LIMIT_MIB, EMULATED_LIMIT_MIB, TAKEN_MIB = 300, 90, 40
+# What is left of the limit when Python, srun and jobmem have started.
+LIMIT_MIB, EMULATED_LIMIT_MIB, TAKEN_MIB = 300, 120, 40
 LONG_SECONDS = 0.5
 
 
-def run_jobs(out, count, limit_mib):
+def run_jobs(out, count, at_once, limit_mib):
     with cluster(ACCOUNTING="0") as lab:
         folder = lab.folder()
         (folder / "job.py").write_text(JOB)
-        # One command submits them all, as starting jobmem takes long in the virtual machine.
-        script = 'eval "$(cat attach)"\nsrun python -B job.py $(sed -n "$SLURM_ARRAY_TASK_ID p" cases)'
         cases = "".join(f"{kind} {seconds} {limit_mib - TAKEN_MIB}\n" for kind, seconds in CASES)
         where = {"cwd": folder, "env": {"JOBMEM_DIR": folder / "runs"}, "timeout": 600}
         (folder / "attach").write_text(
             lab.run("jobmem", "sbatch", "--attach", "--run-id", "kills", **where).stdout
         )
         (folder / "cases").write_text(cases)
-        (folder / "job.sh").write_text(f"#!/bin/bash\n{script}\n")
+        (folder / "job.sh").write_text(SCRIPT)
         chosen = ",".join(str(1 + n * len(CASES) // count) for n in range(count))
-        options = ["--parsable", f"--array={chosen}%2", f"--mem={limit_mib}M", "--output=%a.out"]
+        options = ["--parsable", f"--array={chosen}%{at_once}", f"--mem={limit_mib}M", "--output=%a.out"]
         lab.wait(lab.run("sbatch", *options, "job.sh", **where).stdout.strip(), 7200)
         subprocess.run(["cp", "-r", f"{folder}/.", out], check=True)
 
@@ -115,6 +121,7 @@ def main():
     parser.add_argument(
         "--kills", type=int, default=len(CASES), choices=range(1, len(CASES) + 1), metavar="N"
     )
+    parser.add_argument("--at-once", type=int, default=2, metavar="N")
     parser.add_argument("--yama", choices=["0", "1"])
     parser.add_argument("--keep", type=Path, help="a folder for the recordings and logs")
     parser.add_argument("--inside", action="store_true", help=argparse.SUPPRESS)
@@ -122,7 +129,7 @@ def main():
     if arguments.inside:
         Path("/proc/sys/kernel/yama/ptrace_scope").write_text(arguments.yama)
         Path("/run/lock").mkdir(exist_ok=True)
-        run_jobs(os.environ["OUT"], arguments.kills, EMULATED_LIMIT_MIB)
+        run_jobs(os.environ["OUT"], arguments.kills, arguments.at_once, EMULATED_LIMIT_MIB)
         return
     with tempfile.TemporaryDirectory() as folder:
         out = arguments.keep or Path(folder)
@@ -134,7 +141,7 @@ def main():
                 [ROOT / "tests/lab/cgroup2-vm", *guest], env=variables, stdin=subprocess.DEVNULL, check=True
             )
         else:
-            run_jobs(out, arguments.kills, LIMIT_MIB)
+            run_jobs(out, arguments.kills, arguments.at_once, LIMIT_MIB)
         score(out)
 
 

@@ -60,7 +60,7 @@ def test_explain_looks_more_often():
     assert len(rounds(lambda t: [t * MIB], 60, thorough=True)) > 1.4 * len(rounds(lambda t: [t * MIB], 60))
 
 
-@pytest.mark.parametrize(("growing", "share"), [(False, 0.005), (True, 0.014)])
+@pytest.mark.parametrize(("growing", "share"), [(False, 0.0035), (True, 0.014)])
 def test_lookers_that_take_all_that_they_are_given_stay_within_their_share(growing, share):
     purse, spent = Purse(), 0.0
     for _ in range(600):
