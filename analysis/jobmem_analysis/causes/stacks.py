@@ -24,6 +24,8 @@ _KILL_SLACK_SECONDS = 2.5
 _NEAR_PEAK_SHARE = 0.95
 # Every job that is killed comes near its limit, so looks that stop after this share of it need no word.
 _LATE_SHARE = 0.6
+# A process with less than this share of the largest one's memory is not missed.
+_NOTABLE_SHARE = 0.1
 
 
 def stacks_of(
@@ -43,15 +45,18 @@ def stacks_of(
 
 
 def unread_of(track: Track) -> tuple[Unread, ...]:
-    """One for each obstacle, less those that a later reading of the same process overcame."""
+    """One for each obstacle, less those of trifling processes and those that a later reading overcame."""
     if track.inspection is None:
         return ()
     last_read_s = {sample.pid: sample.until_s for sample in track.inspection.stacks}
     end_s = float(np.max(values(track.job, "time_s"), initial=0.0))
+    sizes = track.processes.groupby("pid")["anon_bytes"].max().to_dict() if track.inspection.unread else {}
+    least_bytes = _NOTABLE_SHARE * max(sizes.values(), default=0)
     lasting = [
         each
         for each in track.inspection.unread
         if (each.reason in ("headroom", "failed") or last_read_s.get(each.pid, -1.0) < each.time_s)
+        and (each.reason in ("headroom", "failed") or sizes.get(each.pid, 0) >= least_bytes)
         and (each.reason != "headroom" or each.time_s < _LATE_SHARE * end_s)
     ]
     return tuple({(each.reason, each.detail): each for each in reversed(lasting)}.values())
@@ -63,6 +68,8 @@ def _while_growing(samples: Sequence[StackSample], finding: Finding) -> Stack | 
     pids = {process.pid for process in finding.processes}
     within = [s for s in samples if s.until_s >= start and s.time_s <= end and (not pids or s.pid in pids)]
     within = [sample for sample in within if not sample.importing] or within
+    # An event loop or a pool that waits for work is seen running whenever it wakes.
+    within = [sample for sample in within if _own_frame(sample.frames).origin != "standard"]
     sites: dict[Frame, list[StackSample]] = defaultdict(list)
     for sample in within:
         sites[_own_frame(sample.frames)].append(sample)

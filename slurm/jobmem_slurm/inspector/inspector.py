@@ -41,12 +41,16 @@ class Inspector:
         tick_s = 0.0
         while not self._turns.runaway:
             ready = select.select(inputs, [], [], max(0.0, tick_s - self._seconds()))[0]
-            with self._turns.right_of_way:
-                if ready and not self._take_in(0 in ready):
-                    break
-                if (now := self._seconds()) >= tick_s:
-                    tick_s = now + self._sampler.tick(now, self._schedule.sustained)
-                    self._mind_headroom()
+            try:
+                with self._turns.right_of_way:
+                    if ready and not self._take_in(0 in ready):
+                        break
+                    if (now := self._seconds()) >= tick_s:
+                        tick_s = now + self._sampler.tick(now, self._schedule.sustained)
+                        self._mind_headroom()
+            except MemoryError:
+                self._turns.shed()
+                tick_s = self._seconds() + 1.0
         self._sampler.finish(self._seconds())
 
     def _seconds(self) -> float:

@@ -3,6 +3,7 @@
 import os
 import re
 import struct
+from array import array
 from bisect import bisect_right
 from typing import NamedTuple
 
@@ -62,10 +63,9 @@ class Memory:
             raise
         self._pages: dict[int, bytes] = {}
         self._runs: dict[int, bytes] = {}
-        self._mappings: list[Mapping] = []
-        self._starts: list[int] = []
-        self._ordinary: list[bool] = []
-        self._mappings_fresh = False
+        self._mappings: list[Mapping] | None = None
+        # These outlast `forget`, and take little room, as a job may have a hundred processes like this.
+        self._starts, self._ends, self._ordinary = array("Q"), array("Q"), b""
 
     def duplicate(self) -> "Memory":
         """For another thread."""
@@ -88,7 +88,7 @@ class Memory:
         """The next reads see the process as it is then."""
         self._pages.clear()
         self._runs.clear()
-        self._mappings_fresh = False
+        self._mappings = None
 
     def read(self, address: int, size: int) -> bytes:
         """Exactly `size` bytes, or none."""
@@ -140,34 +140,35 @@ class Memory:
 
     def mappings(self) -> list[Mapping]:
         """In order of address."""
-        if not self._mappings_fresh:
-            self._mappings, self._mappings_fresh = read_mappings(self.pid), True
-            self._starts = [mapping.start for mapping in self._mappings]
-            self._ordinary = [mapping.ordinary for mapping in self._mappings]
+        if self._mappings is None:
+            self._mappings = read_mappings(self.pid)
+            self._starts = array("Q", [mapping.start for mapping in self._mappings])
+            self._ends = array("Q", [mapping.end for mapping in self._mappings])
+            self._ordinary = bytes(mapping.ordinary for mapping in self._mappings)
         return self._mappings
 
     def mapping_at(self, address: int) -> Mapping | None:
-        place = self._place_of(address)
-        return None if place is None else self._mappings[place]
+        mappings, place = self.mappings(), self._place_of(address)
+        return None if place is None else mappings[place]
 
     def path_of(self, path: str) -> str:
         """Where we find a file that the process names, though it may be in a container."""
         return f"/proc/{self.pid}/root{path}" if path.startswith("/") else f"/proc/{self.pid}/cwd/{path}"
 
     def _place_of(self, address: int) -> int | None:
-        """The list is long, so it is read again only when an address is missing from it."""
         place = bisect_right(self._starts, address) - 1
-        if place >= 0 and address < self._mappings[place].end and self._ordinary[place]:
-            return place
-        if self._mappings_fresh:
-            return place if place >= 0 and address < self._mappings[place].end else None
-        self.mappings()
-        return self._place_of(address)
+        return place if place >= 0 and address < self._ends[place] else None
+
+    def _is_ordinary(self, address: int) -> bool:
+        """The list of mappings is long, so it is read again only when the answer would be no."""
+        place = self._place_of(address)
+        if place is not None and self._ordinary[place]:
+            return True
+        return self._mappings is None and bool(self.mappings()) and self._is_ordinary(address)
 
     def _fetch(self, number: int) -> bytes:
         address = number * PAGE_BYTES
-        place = self._place_of(address) if number > 0 else None
-        if place is None or not self._ordinary[place]:
+        if number <= 0 or not self._is_ordinary(address):
             return b""
         run, within = divmod(number, _RUN_PAGES)
         flags = self._runs.get(run)
@@ -179,17 +180,17 @@ class Memory:
             if flags[within] & _PRESENT:
                 page = os.pread(self._mem, PAGE_BYTES, address)
             else:
-                page = b"" if flags[within] & _SWAPPED else self._from_library(place, address)
+                page = b"" if flags[within] & _SWAPPED else self._from_library(address)
         except OSError:
             return b""
         return page if len(page) == PAGE_BYTES else b""
 
-    def _from_library(self, place: int, address: int) -> bytes:
+    def _from_library(self, address: int) -> bytes:
         """A fork has touched few of its libraries' constants, such as type names. The file has them."""
-        mapping = self._mappings[place]
-        if not mapping.inode or mapping.permissions[3] != "p":
+        mappings, place = self.mappings(), self._place_of(address)
+        if place is None or not mappings[place].inode or mappings[place].permissions[3] != "p":
             return b""
-        neighbours = self._mappings[max(0, place - 4) : place + 3]
+        mapping, neighbours = mappings[place], mappings[max(0, place - 4) : place + 3]
         if not any(each.inode == mapping.inode and "x" in each.permissions for each in neighbours):
             return b""
         descriptor = os.open(self.path_of(mapping.path), os.O_RDONLY | os.O_NONBLOCK)

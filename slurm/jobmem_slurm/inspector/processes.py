@@ -1,9 +1,11 @@
 """Opens the job's processes as they appear or become other programs, and says why where it cannot."""
 
 import os
+import time
 from dataclasses import dataclass
 
 from jobmem_exporter.base.launchers import WRAPPERS
+from jobmem_exporter.base.units import MIB
 from jobmem_slurm.inspector.access.descriptors import Descriptors
 from jobmem_slurm.inspector.access.yama import ptrace_scope
 from jobmem_slurm.inspector.cpython.finding import Refusal, find_interpreter
@@ -17,6 +19,9 @@ from jobmem_slurm.inspector.programs import describe
 _FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 0.2, 600.0
 # An obstacle that lasts for less is only a process that starts or ends.
 _OBSTACLE_SECONDS = 1.0
+# CPU time for opening, as a job may start processes without end. The largest are opened whatever it costs.
+_FIRST_SECONDS, _SHARE = 1.0, 0.001
+_LEADERS, _LARGE_BYTES = 3, 64 * MIB
 
 
 @dataclass
@@ -33,6 +38,7 @@ class Processes:
     def __init__(self, descriptors: Descriptors, journal: Journal) -> None:
         self.by_pid: dict[int, Process] = {}
         self._descriptors, self._journal = descriptors, journal
+        self._spent_seconds = 0.0
 
     def update(self, seconds: float, members: list[Member]) -> None:
         before, self.by_pid = self.by_pid, {}
@@ -49,15 +55,21 @@ class Processes:
                 process.target.memory.close()
 
     def open_due(self, seconds: float, most: int) -> None:
-        """The largest first. Each takes a millisecond or two."""
+        """The largest first. Each takes a few milliseconds."""
         for pid in self._descriptors.receive():
             if pid in self.by_pid:
                 self.by_pid[pid].next_try_s = 0.0
         due = [
             p for p in self.by_pid.values() if p.next_try_s <= seconds and not (p.target and p.target.python)
         ]
+        leaders = list(self.by_pid)[:_LEADERS]
         for process in due[:most]:
-            age = seconds - process.first_seen_s
+            age, started = seconds - process.first_seen_s, time.thread_time()
+            affordable = self._spent_seconds < _FIRST_SECONDS + _SHARE * seconds
+            if not (
+                affordable or (process.member.pid in leaders and process.member.held_bytes >= _LARGE_BYTES)
+            ):
+                continue
             process.next_try_s = seconds + min(_LONGEST_RETRY_SECONDS, max(_FIRST_RETRY_SECONDS, age))
             obstacle = self._open(process)
             pid, target = process.member.pid, process.target
@@ -66,6 +78,9 @@ class Processes:
             if target and not obstacle and (program := describe(target)) != process.described:
                 process.described = program
                 self._journal.write(seconds, pid, "program", program)
+            if target:
+                target.memory.forget()
+            self._spent_seconds += time.thread_time() - started
 
     def _open(self, process: Process) -> dict[str, str | None] | None:
         """Returns the obstacle, if there is one."""

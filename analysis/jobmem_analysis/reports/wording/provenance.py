@@ -38,7 +38,7 @@ def facts(diagnosis: Diagnosis, most_libraries: int = _MOST_LIBRARIES) -> dict[s
     task, program, script = diagnosis.tasks[0].task, program_of(diagnosis), script_of(diagnosis)
     hosts = [node.track.node for node in diagnosis.tasks[0].nodes if node.track.node]
     more = f" and {len(hosts) - _MOST_HOSTS:,} more" if len(hosts) > _MOST_HOSTS else ""
-    started = task.started_at and datetime.fromtimestamp(task.started_at).astimezone()
+    started = not task.attached and task.started_at and datetime.fromtimestamp(task.started_at).astimezone()
     libraries = sorted(program.libraries if program else (), key=lambda each: each[0] in _SUPPORTING)
     found = {
         "Script": script,
@@ -56,10 +56,12 @@ def facts(diagnosis: Diagnosis, most_libraries: int = _MOST_LIBRARIES) -> dict[s
 def job_lines(diagnosis: Diagnosis) -> list[str]:
     """Nothing for a healthy job, whose text report stays short."""
     known = facts(diagnosis, _MOST_LIBRARIES_IN_TEXT)
-    if "Started" not in known or not (diagnosis.worst.severity or diagnosis.verdict == "leak"):
+    attached = diagnosis.tasks[0].task.attached
+    if not (attached or "Started" in known) or not (diagnosis.worst.severity or diagnosis.verdict == "leak"):
         return []
     where = f" on {known['Host']}" if "Host" in known else ""
-    ran = ", ".join(filter(None, [known.get("Script"), f"started {known['Started']}{where}"]))
+    when = "watched" if attached else f"started {known['Started']}"
+    ran = ", ".join(filter(None, [known.get("Script"), when + where]))
     return [
         "; ".join(filter(None, [ran, ", ".join(filter(None, map(known.get, ("Language", "Libraries"))))]))
     ]

@@ -1,6 +1,7 @@
 """A running interpreter: its threads, their frames, and its modules."""
 
 import struct
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -10,7 +11,7 @@ from jobmem_slurm.inspector.cpython.lines import line_at
 from jobmem_slurm.inspector.cpython.objects import TYPE_OFFSET, Objects
 from jobmem_slurm.inspector.memory import Memory
 
-_MOST_THREADS, _MOST_FRAMES, _MOST_CODES = 512, 1200, 1500
+_MOST_THREADS, _MOST_FRAMES, _MOST_CODES = 512, 1200, 400
 # From 3.14 a frame's references carry flags in their lowest bits.
 REFERENCE_MASK = ~3
 # From 3.12, a frame with this owner or a later one marks a call from C, and runs no source.
@@ -149,7 +150,7 @@ class Interpreter:
                 return None
             if len(self._codes) >= _MOST_CODES:
                 self._codes.clear()
-            self._codes[key] = Code(address, path, title, key[-1], self.objects.bytes_of(table))
+            self._codes[key] = Code(address, sys.intern(path), title, key[-1], self.objects.bytes_of(table))
         return self._codes[key]
 
     def line_of(self, code: Code, offset: int) -> int | None:

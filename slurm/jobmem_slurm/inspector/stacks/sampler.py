@@ -22,6 +22,8 @@ _READINGS_TO_THE_LIMIT = 8
 _RATE_SECONDS = 1.0
 # The job is pressed when its limit is this near, in time or as a share.
 _PRESSED_SECONDS, _PRESSED_SHARE = 1.0, 0.02
+# The kernel's own memory, and the page cache that is in use, take about this last part of the headroom.
+_LAST_BYTES = 4 * MIB
 # A job that has once come this near its limit may be killed at a size that it has survived.
 _CLOSE_SHARE = 0.1
 _LEAST_RISE_BYTES = 64 * KIB
@@ -64,7 +66,7 @@ class Sampler:
         self._factor = _THOROUGH_FACTOR if thorough else 1
         self._watched: dict[int, _Watched] = {}
         self._news: News | None = None
-        self._last_s = self._rate = self._line_seconds = 0.0
+        self._last_s = self._rate = 0.0
         self._saved = _SAVED_SECONDS + _RESERVE_SECONDS
         self._pressed = False
         self._highest_bytes, self._eager_s, self._least_headroom_bytes = 0, 0.0, math.inf
@@ -147,8 +149,7 @@ class Sampler:
         if not (eager or close_call or self.headroom_bytes == self._least_headroom_bytes):
             self._pressed = False
             return math.inf
-        # The kernel's own memory and the page cache that is in use take the last of it.
-        seconds = max(0.0, self.headroom_bytes - _PRESSED_SHARE * news.limit_bytes / 2) / max(self._rate, 1.0)
+        seconds = max(0.0, self.headroom_bytes - _LAST_BYTES) / max(self._rate, 1.0)
         self._pressed = seconds < _PRESSED_SECONDS or self.headroom_bytes < _PRESSED_SHARE * news.limit_bytes
         return seconds if self._rate > _LEAST_RISE_BYTES else math.inf
 

@@ -10,6 +10,8 @@ from jobmem_slurm.inspector.stacks.cells import number_cells
 
 _MOST_USERS, _CALLED, _INNERMOST = 10, 3, 3
 _IMPORTING = "<frozen importlib"
+# A module's name and file are among this many of its globals.
+_FIRST_GLOBALS = 10
 _GENERATED = Source("<generated>", "standard")
 
 
@@ -25,7 +27,7 @@ class Step(NamedTuple):
 
 def summarise(python: Interpreter, frames: list[Frame]) -> tuple[Step, ...]:
     number_cells(python, frames)
-    sources = [_source(frames, place) for place in range(len(frames))]
+    sources = [_source(python, frames, place) for place in range(len(frames))]
     users = [place for place, source in enumerate(sources) if source.origin == "user"]
     users = users if len(users) <= _MOST_USERS else [users[0], *users[1 - _MOST_USERS :]]
     # Decorators and the standard library's plumbing stand between a line and the call that it names.
@@ -47,12 +49,12 @@ def summarise(python: Interpreter, frames: list[Frame]) -> tuple[Step, ...]:
     return tuple(steps)
 
 
-def _source(frames: list[Frame], place: int) -> Source:
+def _source(python: Interpreter, frames: list[Frame], place: int) -> Source:
     """Code without a file is the user's only as the script: libraries and `multiprocessing` make such too."""
     source = source_of(frames[place].code.file)
     if source.name != "<string>":
         return source
-    outermost = frames[0]
+    names = python.objects.names(frames[place].globals_address, _FIRST_GLOBALS)
     spawned = len(frames) > 1 and frames[1].code.name == "spawn_main"
-    own = outermost.code.file == "<string>" and frames[place].globals_address == outermost.globals_address
+    own = python.objects.text(names.get("__name__", 0)) == "__main__" and "__file__" not in names
     return source if own and not spawned else _GENERATED

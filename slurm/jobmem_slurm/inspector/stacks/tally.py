@@ -6,7 +6,7 @@ from jobmem_slurm.inspector.journal import Journal
 from jobmem_slurm.inspector.stacks.summary import Step
 from jobmem_slurm.inspector.stacks.threads import Reading
 
-_MOST_STACKS, _MOST_KNOWN_STEPS = 200, 4000
+_MOST_STACKS, _MOST_KNOWN_STEPS = 60, 2000
 # Of the stacks in a line: those that grew most, and those most often seen.
 _WRITTEN_OF_EACH = 5
 
