@@ -7,7 +7,7 @@ from jobmem_analysis.causes.holders.calls import with_call
 from jobmem_analysis.causes.holders.evidence import LEAST_LOOKS
 from jobmem_analysis.causes.holders.suspects import Suspect, suspects_in
 from jobmem_analysis.causes.holders.totals import by_totals
-from jobmem_analysis.causes.native import explain_contents
+from jobmem_analysis.causes.native import explain_contents, left_with_allocator
 from jobmem_analysis.model.diagnosis import Explanation, Group, Holder, Resource
 from jobmem_analysis.model.growth import Growth
 from jobmem_analysis.model.run import Track
@@ -32,6 +32,9 @@ def explain(
     found = found or _without_holder(track, suspects, resource, growth, groups)
     holders = tuple(with_call(holder, inspection, growth) for holder in found.holders)
     found = replace(found, holders=holders)
+    released = holders and all(holder.released for holder in holders) and resource in _PRIVATE_MEMORY
+    if released and (kept := left_with_allocator(track, _pids(groups), growth)):
+        return replace(found, mechanism="allocator-retention", contents=kept)
     if resource == "processes" or (groups and groups[0].multiplying):
         return replace(found, sites=next(filter(None, (s.process_starts for s in inspection.searches)), ()))
     if resource == "threads":
@@ -39,6 +42,10 @@ def explain(
     if found.mechanism == "gc-disabled":
         return replace(found, sites=next(filter(None, (s.collector_stops for s in inspection.searches)), ()))
     return found
+
+
+def _pids(groups: tuple[Group, ...]) -> tuple[int, ...]:
+    return tuple(process.pid for process in groups[0].processes if process.pid) if groups else ()
 
 
 def _by_holders(suspects: list[Suspect]) -> Explanation | None:
@@ -91,8 +98,7 @@ def _without_holder(
         return Explanation(tuple(growing.inherited(seen)) if seen else (), "copy-on-write")
     found = by_totals(seen) if seen else None
     if not found and resource in _PRIVATE_MEMORY and not (top and top.multiplying):
-        pids = tuple(process.pid for process in top.processes if process.pid) if top else ()
-        found = explain_contents(track, pids, growth, top.rate_per_second if top else growth.rate_per_second)
+        found = explain_contents(track, _pids(groups), growth, (top or growth).rate_per_second)
     found = found or Explanation()
     unseen = resource in (*_PRIVATE_MEMORY, "gpu") and found.mechanism in _KEPT_BY_HANDLES
     if seen and not seen.is_bystander and unseen and (holders := growing.by_length(seen)):

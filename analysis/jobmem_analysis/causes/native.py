@@ -34,12 +34,11 @@ def explain_contents(
 ) -> Explanation | None:
     """`pids` are the processes that grew; none if that is not known."""
     trend = next((trend for trend in heap_trends(track) if not pids or trend.pid in pids), None)
-    own = [each for each in _censuses(track) if not pids or each.pid in pids]
-    contents = _during(own, *growth_window(growth))
+    contents = _during(_censuses(track, pids), *growth_window(growth))
     if trend and not (contents and contents.malloc_bytes >= _MAIN_SHARE * contents.gained_bytes):
         keeps_pace = trend.state == "unclear" and trend.rate_per_second >= _JVM_SHARE * (rate_per_second or 0)
         return Explanation(mechanism="jvm-heap" if trend.state == "rising" or keeps_pace else None, jvm=trend)
-    if growth.verdict != "leak" and (kept := _retained(own, (growth.amount or 0) / max(len(pids), 1))):
+    if kept := left_with_allocator(track, pids, growth):
         return Explanation(mechanism="allocator-retention", contents=kept)
     if contents is None:
         return None
@@ -50,13 +49,21 @@ def explain_contents(
     return Explanation(mechanism=_mechanism(contents, growth, in_java), contents=contents)
 
 
+def left_with_allocator(track: Track, pids: tuple[int, ...], growth: Growth) -> Contents | None:
+    """The census that shows that a growth which ended was freed, though the process has not shrunk."""
+    if growth.verdict == "leak":
+        return None
+    return _retained(_censuses(track, pids), (growth.amount or 0) / max(len(pids), 1))
+
+
 def retention(track: Track) -> Contents | None:
     """The last census of a process much of whose memory is free inside its allocators, whatever its curve."""
     return _retained(_censuses(track), 0)
 
 
-def _censuses(track: Track) -> list[Contents]:
-    return list(track.inspection.contents) if track.inspection else []
+def _censuses(track: Track, pids: tuple[int, ...] = ()) -> list[Contents]:
+    censuses = track.inspection.contents if track.inspection else ()
+    return [each for each in censuses if not pids or each.pid in pids]
 
 
 def _retained(censuses: list[Contents], grown_bytes: float) -> Contents | None:
