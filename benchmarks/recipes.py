@@ -22,7 +22,7 @@ from tests.support import JOBMEM
 CURES = Path(__file__).with_name("cures")
 RECIPES = {
     "dataloader_cache.py": "unbounded-cache",
-    "dataloader_batches.py": "views",
+    "dataloader_batches.py": "views|dataloader-batches",
     "pool_backlog.py": "pool-backlog",
     "executor_backlog.py": "executor-backlog",
     "pool_workers.py": "native-under-python",
@@ -81,7 +81,7 @@ def try_out(name, options):
         limit = jobmem.diagnose(jobmem.load(before)).peak_held_bytes * LIMIT_OVER_PEAK
         diagnoses = [jobmem.diagnose(jobmem.load(run_id, limit=limit)) for run_id in (before, after)]
         given = {advice.recipe: advice.text for advice in diagnoses[0].worst.advice}
-        advice = given.get(RECIPES[name])
+        advice = next((text for recipe, text in given.items() if re.fullmatch(RECIPES[name], recipe)), None)
         found = advice and (
             "to find the line" not in advice or finds_the_line(advice, source, command, folder)
         )

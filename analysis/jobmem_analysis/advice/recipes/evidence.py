@@ -145,6 +145,10 @@ class Evidence:
         kinds = (_WORKER_LOOPS.get((_library_of(f), f.function)) for f in frames if f.origin != "user")
         return next(filter(None, kinds), None) if self.in_workers else None
 
+    @property
+    def has_dataloader(self) -> bool:
+        return bool((self.node.track.processes["name"] == "pt_data_worker").any())
+
     def uses(self, *libraries: str) -> bool:
         loaded = {name for program in self._inspection.programs for name, _ in program.libraries}
         seen = (frame.package for stack in self._inspection.stacks for frame in stack.frames)
@@ -159,6 +163,15 @@ class Evidence:
 
     def items_are(self, pattern: str) -> bool:
         return re.fullmatch(pattern, self.history.item_type or "") is not None
+
+    def swelled(self, pattern: str) -> bool:
+        """With no holder named: whether one at such a path rose by half the growth, even if it then drained."""
+        least_bytes = ((self.finding and self.finding.growth.amount) or float("inf")) / 2
+        return self.holder is None and any(
+            re.search(pattern, history.path) and max(sizes) - min(sizes) >= least_bytes
+            for history in self._inspection.holders
+            if self.resource in ("anon", "memory") and (sizes := history.series.get("anon"))
+        )
 
     def grew_in(self, package: str, functions: str = ".*") -> bool:
         """Whether the growth came while such a function of this library ran."""

@@ -4,6 +4,8 @@ from jobmem_analysis.advice.recipes.evidence import Evidence, Recipe
 
 _LIGHTNING = ("lightning", "pytorch_lightning")
 _DASK = ("distributed", "dask")
+_POOL_BACKLOG = r"\._(items|unsorted|taskqueue)\b|[pP]ool\w*\._cache\b"
+_EXECUTOR_BACKLOG = r"\._(work_queue|pending_work_items)\b"
 
 
 def _keeps_futures(e: Evidence) -> bool:
@@ -47,7 +49,7 @@ RECIPES = (
     Recipe(
         "pool-backlog",
         "pools-and-executors",
-        lambda e: not e.is_users and e.path_has(r"\._(items|unsorted|taskqueue)\b|[pP]ool\w*\._cache\b"),
+        lambda e: (e.history.origin == "standard" and e.path_has(_POOL_BACKLOG)) or e.swelled(_POOL_BACKLOG),
         "give the pool its input in slices, and read each slice's results before the next: imap and"
         " apply_async keep all that has not been read yet",
     ),
@@ -56,10 +58,24 @@ RECIPES = (
         "pools-and-executors",
         lambda e: (
             e.items_are("Future|_WorkItem|ApplyResult")
-            or (not e.is_users and e.path_has(r"\._(work_queue|pending_work_items)\b"))
+            or (not e.is_users and e.path_has(_EXECUTOR_BACKLOG))
+            or e.swelled(_EXECUTOR_BACKLOG)
         ),
         "submit the work in slices, and read each slice's results before the next: a waiting task keeps its"
         " arguments, and a future keeps its result",
+    ),
+    Recipe(
+        "dataloader-batches",
+        "cache-and-shared-memory",
+        lambda e: (
+            e.leaks
+            and e.resource in ("shmem", "files")
+            and not e.holder
+            and not e.in_workers
+            and e.has_dataloader
+        ),
+        "look for batches from the DataLoader, or slices of them, that are kept, and keep a .clone() instead:"
+        " each has shared memory and a descriptor of its own",
     ),
     Recipe(
         "trainer-logits",
