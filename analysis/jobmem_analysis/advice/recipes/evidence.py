@@ -165,7 +165,7 @@ class Evidence:
         return re.fullmatch(pattern, self.history.item_type or "") is not None
 
     def swelled(self, pattern: str) -> bool:
-        """With no holder named: whether one at such a path rose by half the growth, even if it then drained."""
+        """With no holder named: whether one at such a path rose by half the growth, drained or not."""
         least_bytes = ((self.finding and self.finding.growth.amount) or float("inf")) / 2
         return self.holder is None and any(
             re.search(pattern, history.path) and max(sizes) - min(sizes) >= least_bytes

@@ -6,7 +6,8 @@ _KEPT, _QUEUES = "kept-results", "deep-prefetch-queues"
 
 
 def _is_queue(e: Evidence) -> bool:
-    return e.history.type.endswith("Queue") or e.path_has(r"\.(queue|_queue|_buffer)$")
+    is_theirs = e.holder is not None and e.history.reachable and e.history.origin != "library"
+    return is_theirs and (e.history.type.endswith("Queue") or e.path_has(r"\.(queue|_queue|_buffer)$"))
 
 
 def _counts(e: Evidence) -> bool:
@@ -61,8 +62,15 @@ RECIPES = (
     Recipe(
         "unbounded-queue",
         _QUEUES,
-        lambda e: e.holder and e.history.reachable and _is_queue(e),
+        lambda e: e.leaks and _is_queue(e),
         "give the queue behind {e.name} a maxsize, so that its producer waits for its consumer",
+    ),
+    Recipe(
+        "deep-queue",
+        _QUEUES,
+        _is_queue,
+        "to need less, let the queue behind {e.name} hold fewer items (maxsize)",
+        only_if_at_risk=True,
     ),
     Recipe(
         "unbounded-cache",
