@@ -114,7 +114,7 @@ def main():
     parser.add_argument("packages", nargs="*", help="only these")
     parser.add_argument("--environments", type=Path, default=Path(tempfile.gettempdir(), "jobmem-releases"))
     parser.add_argument("--runs", help="keep the recordings here, and reuse those already made")
-    parser.add_argument("--seconds", type=float, default=60)
+    parser.add_argument("--seconds", type=float, default=60, help="that each job pauses for, in all")
     arguments = parser.parse_args()
     os.environ["JOBMEM_DIR"] = arguments.runs or tempfile.mkdtemp(prefix="reports-")
     reports = [each for each in REPORTS if each.package in arguments.packages or not arguments.packages]

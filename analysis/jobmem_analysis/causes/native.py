@@ -25,6 +25,8 @@ _REPLACE_MALLOC = frozenset({"jemalloc", "tcmalloc", "mimalloc", "musl"})
 # A purge is rare and deep, unlike the rise and fall of the work in hand.
 _LEAST_GIVEN_BACK, _RISES_TO_A_PURGE, _PURGE_DEPTH = 0.1, 4, 2
 _LEAST_RETAINED_BYTES = 64 * MIB
+# A census of less of the growth than this does not speak for the times that it did not see.
+_TELLING_SHARE = 0.05
 # A collector wants some times more room than what it keeps.
 _JVM_SHARE = 0.2
 
@@ -38,15 +40,13 @@ def explain_contents(
     if trend and not (contents and contents.malloc_bytes >= _MAIN_SHARE * contents.gained_bytes):
         keeps_pace = trend.state == "unclear" and trend.rate_per_second >= _JVM_SHARE * (rate_per_second or 0)
         return Explanation(mechanism="jvm-heap" if trend.state == "rising" or keeps_pace else None, jvm=trend)
+    found = _by_census(track, contents, growth) if contents else None
     if kept := left_with_allocator(track, pids, growth):
-        return Explanation(mechanism="allocator-retention", contents=kept)
-    if contents is None:
-        return None
-    if contents.outside_bytes >= _MAIN_SHARE * contents.gained_bytes:
-        contents = replace(contents, given_back_share=_given_back(track, contents.pid, growth))
-    programs = track.inspection.programs if track.inspection else ()
-    in_java = any(each.pid == contents.pid and each.language == "java" for each in programs)
-    return Explanation(mechanism=_mechanism(contents, growth, in_java), contents=contents)
+        found = Explanation(mechanism="allocator-retention", contents=kept)
+    # A collection leaves free space behind it, and the garbage that was there is the cause of that too.
+    if found is None or found.mechanism in (None, "fragmentation", "allocator-retention"):
+        return _earlier_garbage(_censuses(track, pids), growth) or found
+    return found
 
 
 def left_with_allocator(track: Track, pids: tuple[int, ...], growth: Growth) -> Contents | None:
@@ -59,6 +59,26 @@ def left_with_allocator(track: Track, pids: tuple[int, ...], growth: Growth) -> 
 def retention(track: Track) -> Contents | None:
     """The last census of a process much of whose memory is free inside its allocators, whatever its curve."""
     return _retained(_censuses(track), 0)
+
+
+def _by_census(track: Track, contents: Contents, growth: Growth) -> Explanation:
+    if contents.outside_bytes >= _MAIN_SHARE * contents.gained_bytes:
+        contents = replace(contents, given_back_share=_given_back(track, contents.pid, growth))
+    programs = track.inspection.programs if track.inspection else ()
+    in_java = any(each.pid == contents.pid and each.language == "java" for each in programs)
+    return Explanation(mechanism=_mechanism(contents, growth, in_java), contents=contents)
+
+
+def _earlier_garbage(censuses: list[Contents], growth: Growth) -> Explanation | None:
+    since_s = growth_window(growth)[0] if growth.verdict == "leak" else 0.0
+    for each in reversed(censuses):
+        counts = each.time_s > since_s and each.gained_bytes >= _TELLING_SHARE * (growth.amount or 0)
+        if counts and (name := _mechanism(each, growth, in_java=False)) in (
+            "uncollected-cycles",
+            "gc-disabled",
+        ):
+            return Explanation(mechanism=name, contents=each)
+    return None
 
 
 def _censuses(track: Track, pids: tuple[int, ...] = ()) -> list[Contents]:

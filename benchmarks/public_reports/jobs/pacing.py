@@ -1,12 +1,10 @@
-"""The main loop of each job: it mostly sleeps, so that several can run side by side."""
+"""The main loop of each job: a fixed amount of work, with pauses so that several can run side by side."""
 
 import sys
 import time
 
 
 def steps(pause):
-    end, step = time.monotonic() + float(sys.argv[1]), 0
-    while time.monotonic() < end:
+    for step in range(round(float(sys.argv[1]) / pause)):
         yield step
-        step += 1
         time.sleep(pause)

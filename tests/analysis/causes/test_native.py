@@ -88,6 +88,17 @@ def test_memory_that_was_freed_after_the_growth_is_retention_under_any_verdict()
     assert retention(track_of(filling, freed, reused)) is None
 
 
+def test_free_space_that_a_collection_left_is_put_down_to_the_garbage():
+    waiting = replace(BLOCKS, since_s=2, time_s=8, trails=(Trail("garbage", 1.0, ("Figure",)),))
+    collected = Contents(
+        40, 1, 20, GAIN, free_bytes=GAIN, resident_bytes=320 * MIB, malloc_free_bytes=290 * MIB
+    )
+    assert (
+        mechanism(waiting, collected) == mechanism(waiting, collected, growth=FILLED) == "uncollected-cycles"
+    )
+    assert mechanism(waiting, collected, growth=replace(LEAK, onset_seconds=15)) == "fragmentation"
+
+
 def test_a_jvm_is_judged_by_its_heap_unless_the_growth_is_in_malloc():
     times_s = tuple(range(0, 60, 5))
     rising = JvmHeap(1, times_s, tuple(5 * MIB * t for t in times_s), None, (True,) * 12)
