@@ -82,9 +82,10 @@ def _parts(track: Track) -> Iterator[tuple[Resource, Floats, Floats]]:
 def _counts(track: Track, clues: Clues) -> Iterator[tuple[Resource, Growth]]:
     resources: tuple[Resource, ...] = ("processes", "files", "threads")
     for resource in resources:
-        growth = judge(
-            values(track.job, "time_s"), job_series(track.job, resource), COUNT, clues.of_other(resource)
-        )
+        series = job_series(track.job, resource)
+        if np.fmax.reduce(series, initial=0.0) < COUNT.least:
+            continue
+        growth = judge(values(track.job, "time_s"), series, COUNT, clues.of_other(resource))
         if growth.verdict == "leak":
             yield resource, growth
             if resource == "processes":

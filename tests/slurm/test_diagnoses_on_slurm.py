@@ -9,7 +9,7 @@ from jobmem_analysis.diagnose import diagnose
 from jobmem_analysis.readers.recording.assembly import read_recordings
 from jobmem_exporter.base.units import MIB
 from tests.support import wait_for
-from tests.support.lab_jobs import HEALTHY, submit
+from tests.support.lab_jobs import submit
 
 TOO_BIG = """python -c 'import time; time.sleep({}); b"x" * 900_000_000'"""
 HALFWAY = """python grow.py 3 300 &
@@ -99,7 +99,7 @@ def test_a_leak_that_is_killed_at_its_limit(jobs):
 
 def test_page_cache_at_the_limit_is_no_leak(jobs):
     report = ended(jobs["cache"])
-    assert report["verdict"] in HEALTHY and report["ending"] == "completed"
+    assert report["verdict"] == "stable" and report["ending"] == "completed"
     assert report["peak_held_bytes"] + report["peak_cache_bytes"] > 0.9 * report["limit_bytes"]
     assert report["peak_held_bytes"] < 50 * MIB and report["recommended_bytes"] <= 130 * MIB
     assert "WARNING" not in jobs["cache"].log()
@@ -158,7 +158,7 @@ def test_the_leaking_task_of_an_array_is_named(jobs):
     job = jobs["array"]
     report = ended(job)
     verdicts = {task["array_index"]: task["verdict"] for task in report["tasks"]}
-    assert verdicts[0] in HEALTHY and verdicts[1] == "leak" and verdicts[2] in HEALTHY
+    assert verdicts[0] == "stable" and verdicts[1] == "leak" and verdicts[2] == "stable"
     assert report["findings"][0]["job_id"] == f"{job.id}_1"
     assert [task["array_index"] for task in job.report(f"{job.id}_2")["tasks"]] == [2]
 
@@ -187,7 +187,7 @@ def test_two_commands_in_one_job_do_not_claim_each_others_memory(jobs):
     assert len(ended(job)["tasks"]) == 2
     grows, rests = job.report("grows"), job.report("rests")
     assert (grows["verdict"], grows["job_id"], grows["limit_bytes"]) == ("leak", job.id, 600 * MIB)
-    assert rests["verdict"] in HEALTHY and rests["peak_held_bytes"] < 40 * MIB
+    assert rests["verdict"] == "stable" and rests["peak_held_bytes"] < 40 * MIB
 
 
 def test_run_in_front_of_srun_follows_its_tasks(jobs):

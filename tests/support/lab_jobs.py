@@ -21,8 +21,6 @@ while (age := time.monotonic() - start) < seconds:
         kept.append(b"x" * (1 << 17))
     time.sleep(0.05)
 """
-# For a job that does not grow. On a busy machine its start-up is a ramp, which then levels off.
-HEALTHY = ("stable", "levelled-off")
 
 
 @dataclass

@@ -127,7 +127,7 @@ def _with_rise(growth: Growth, seen: Evidence, rise: Rise) -> Growth:
         rate_per_second=rise.rate,
         rate_range=rise.rate_range,
         shape=rise.shape,
-        amount=rise.amount,
+        amount=rise.amount + level - rise.level,
         level=level,
         swing=float(swing),
         from_start=seen.began_at_start(rise),

@@ -79,7 +79,7 @@ def test_a_gpu_leak_is_reported_with_its_rate_and_process(runs):
 
 def test_a_caching_allocators_staircase_is_no_leak(runs):
     report, _ = runs["staircase"]
-    assert report["verdict"] in ("stable", "levelled-off")
+    assert report["verdict"] == "stable"
 
 
 def test_a_host_leak_says_that_the_gpu_is_flat(runs):

@@ -8,7 +8,7 @@ import pytest
 
 import jobmem
 from tests.support import ROOT, wait_for
-from tests.support.lab_jobs import HEALTHY, Job
+from tests.support.lab_jobs import Job
 
 USER = Path(__file__).with_name("submitit_user.py")
 
@@ -54,7 +54,7 @@ def test_on_slurm_and_through_hydra(lab):
     [run] = (sweep / "runs").iterdir()
     tasks = Job(lab, sweep, run.name.removeprefix("job-"), "").report()["tasks"]
     verdicts = {task["array_index"]: task["verdict"] for task in tasks}
-    assert verdicts in [{0: healthy, 1: "leak"} for healthy in HEALTHY]
+    assert verdicts == {0: "stable", 1: "leak"}
 
 
 def test_the_debug_executor_runs_but_is_not_recorded(tmp_path):

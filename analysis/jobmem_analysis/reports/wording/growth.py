@@ -123,7 +123,7 @@ def opening_phase(node: NodeDiagnosis, finding: Finding) -> Visit | None:
         return None
     return (
         visit
-        if visit.source == "mark" or ("()" in visit.label and visit.end_seconds > (start + end) / 2)
+        if visit.source == "mark" or (visit.label != "top level" and visit.end_seconds > (start + end) / 2)
         else None
     )
 
