@@ -14,6 +14,8 @@ from jobmem_analysis.verdict.thresholds import RATE_MARGIN
 def forecast(growth: Growth, limit_bytes: int | None, task: Task, killed: bool) -> Forecast | None:
     if growth.verdict != "leak" or not growth.rate_per_second or growth.level is None:
         return None
+    if growth.rule == "heap-rises":  # A heap fills up to a size of its own, whatever the limit is.
+        return None
     rate, top = growth.rate_per_second, growth.level + growth.swing
     slowest, fastest = growth.rate_range or (rate, rate)
     to_limit = to_limit_range = needed = threatens = None

@@ -69,12 +69,15 @@ def _was_killed(task: Task, track: Track) -> bool:
 
 
 def ran_out(task: Task, track: Track, clues: Clues) -> bool:
-    """Whether it was killed for memory, was refused some, or failed with its JVM's heap full."""
+    """Whether it was killed for memory, was refused some, or failed as its JVM's heap filled.
+
+    Some collectors keep only two thirds of the heap for what lasts.
+    """
     heap = clues.heap if task.ending == "failed" and clues.heap and clues.heap.state == "rising" else None
     return (
         _was_killed(task, track)
         or clues.refusal is not None
-        or bool(heap and heap.most_bytes and heap.last_bytes > (1 - limits.RESTING) * heap.most_bytes)
+        or bool(heap and heap.most_bytes and heap.last_bytes > (1 - limits.EDGE_SHARE) * heap.most_bytes)
     )
 
 

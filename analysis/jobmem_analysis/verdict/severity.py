@@ -4,6 +4,7 @@ from jobmem_analysis.model.columns import gpu_capacity
 from jobmem_analysis.model.diagnosis import COUNTED, HOST_MEMORY, Finding, NodeDiagnosis, Severity
 from jobmem_analysis.model.run import Task
 from jobmem_analysis.verdict import thresholds
+from jobmem_analysis.verdict.jvm_heap import heap_trends
 
 # Whatever these keep, the program cannot use it again.
 _WASTEFUL = frozenset(
@@ -14,7 +15,6 @@ _WASTEFUL = frozenset(
         "uncollected-cycles",
         "uncollectable-cycles",
         "fragmentation",
-        "jvm-heap",
     }
 )
 
@@ -38,10 +38,10 @@ def _will_run_out(task: Task, node: NodeDiagnosis) -> bool:
         elif threatened is None:
             threatened = progress.needed_bytes_range[0] > limit_bytes
     left_seconds = task.time_limit_seconds - task.seconds if task.time_limit_seconds else 0.0
-    return bool(threatened) or any(
-        finding.seconds_to_full is not None and finding.seconds_to_full < left_seconds
-        for finding in node.findings
-    )
+    to_full = [finding.seconds_to_full for finding in node.findings]
+    if node.rule == "heap-rises":
+        to_full.append(heap_trends(node.track)[0].seconds_to_full)
+    return bool(threatened) or any(seconds is not None and seconds < left_seconds for seconds in to_full)
 
 
 def _puts_at_risk(task: Task, node: NodeDiagnosis, finding: Finding) -> bool:
@@ -55,6 +55,9 @@ def _puts_at_risk(task: Task, node: NodeDiagnosis, finding: Finding) -> bool:
         return limit_bytes is not None and level + growth.swing + to_come > limit_bytes
     if finding.resource in COUNTED or _is_waste(finding):
         return True
+    if growth.rule == "heap-rises":
+        heap = heap_trends(node.track)[0]
+        level, limit_bytes = heap.last_bytes, int(heap.most_bytes or 0) or None
     if finding.resource in HOST_MEMORY:  # Its kinds share one limit.
         amount = sum(each.growth.amount or 0 for each in node.findings if each.is_host_leak)
     if limit_bytes and level + growth.swing + amount > limit_bytes:
