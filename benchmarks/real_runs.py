@@ -43,15 +43,15 @@ def show(title, runs, targets):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("traces", type=Path, help="the folder of public traces, which holds rl/")
-    parser.add_argument("--eager", type=Path, help="the folder eager of dos-group/k-Segments-traces")
+    parser.add_argument("public", type=Path, help="the folder of public data, which holds traces/rl")
+    parser.add_argument("--eager", type=Path, help="of dos-group/k-Segments-traces; PUBLIC/eager by default")
     arguments = parser.parse_args()
-    paths = sorted((arguments.traces / "rl").glob("*.csv"))
+    paths = sorted((arguments.public / "traces" / "rl").glob("*.csv"))
     show("Long training runs", [("rl", *read_trace(path), {}) for path in paths], "1 in all above minor")
-    if arguments.eager:
+    if (eager := arguments.eager or arguments.public / "eager").is_dir():
         runs = [
             (run.step, run.seconds, run.values, {"ending": "completed", "limit_bytes": run.limit_bytes})
-            for run in pipeline_runs(arguments.eager)
+            for run in pipeline_runs(eager)
         ]
         show("nf-core tasks, with their limits", runs, "1% above minor, 20% leak")
 
