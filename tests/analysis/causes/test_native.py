@@ -19,7 +19,9 @@ from jobmem_analysis.reports.wording.contents import contents_lines
 from jobmem_exporter.base.units import MIB
 
 LEAK = Growth("leak", end_seconds=60, onset_seconds=0, rate_per_second=MIB)
-FILLED = LEAK.without_leak((Episode(0, 10, 300 * MIB, False, 10),))
+FILLED = replace(
+    LEAK, verdict="levelled-off", amount=300 * MIB, episodes=(Episode(0, 10, 300 * MIB, False, 10),)
+)
 GAIN = 20 * MIB
 BLOCKS = Contents(40, 1, 20, GAIN, malloc_bytes=GAIN, in_python=True)
 OUTSIDE = Contents(40, 1, 20, GAIN, outside_bytes=GAIN, in_python=True)

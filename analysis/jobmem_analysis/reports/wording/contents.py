@@ -10,6 +10,7 @@ from jobmem_exporter.base.units import KIB, duration, size, size_rate
 _NOTABLE_SHARE, _NOTABLE_CLASS_SHARE = 0.1, 0.02
 _MOST_NAMES = 3
 _EXACT_BELOW_BYTES = 1024 * KIB
+_COMMON_TYPES = frozenset({"dict", "list", "tuple", "cell", "method", "builtin_function_or_method"})
 _KEEPERS = {
     "uncollected-cycles": ("garbage",),
     "gc-disabled": ("garbage",),
@@ -110,23 +111,29 @@ def _keeper(contents: Contents, mechanism: str | None) -> Iterator[str]:
 
 def _trail(trail: Trail, contents: Contents) -> str | None:
     path = " in ".join(trail.types[: _MOST_NAMES + 1])
+    if trail.keeper not in ("nothing", "native") and not path:
+        return None
     if trail.keeper == "garbage":
-        wait = "it is switched off" if contents.collector_off else "it has not yet run on them"
-        return f"they are garbage: cycles of {_listed(trail.types)} that wait for the collector, and {wait}"
+        wait = "which is switched off" if contents.collector_off else "which has not yet run on them"
+        return f"they are garbage: cycles through {_telling(trail)} wait for the collector, {wait}"
     if trail.keeper == "hidden-cycle":
-        return f"they are in cycles of {_listed(trail.types)}, which the collector cannot see and never frees"
+        return f"they are in cycles through {_telling(trail)}, which the collector cannot see and never frees"
     if trail.keeper == "python":
         return f"they belong to Python objects that are still referred to: {path}"
     if trail.keeper == "library":
         return f"they belong to Python objects ({path}) that code in {trail.library} keeps"
     if trail.keeper == "nothing" and trail.types:
-        return (
-            f"nothing points at their {trail.types[-1]} objects ({path}): C code took a reference and lost it"
-        )
+        way = f" ({path})" if len(trail.types) > 1 else ""
+        return f"nothing points at their {trail.types[-1]} objects{way}: C code took a reference and lost it"
     if trail.keeper == "nothing":
         return "nothing points at them any more: a free() or delete is missing"
     owner = _listed(trail.classes) or trail.library
     return f"native code still points at them{f', from {owner}' if owner else ''}"
+
+
+def _telling(trail: Trail) -> str:
+    """The types nearest to the cycle, less those that every program is full of."""
+    return _listed(name for name in reversed(trail.types) if name not in _COMMON_TYPES) or trail.types[-1]
 
 
 def _jvm(trend: HeapTrend) -> str:

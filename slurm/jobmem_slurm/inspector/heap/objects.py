@@ -35,11 +35,11 @@ _RECORD_ITEMS = 16
 _COUNT, _NOT_IN_COUNT = 0xFFFF_FFFF, 0xFFFF_0000_0000  # A freed object has a pointer there.
 
 
-def positions(length: int, most: int) -> Sequence[int]:
-    """Spread evenly but with no period, and the same again for the same length."""
+def positions(length: int, most: int, seed: int = 0) -> Sequence[int]:
+    """Spread evenly but with no period, and the same again for the same length and seed."""
     if length <= most:
         return range(length)
-    return [int((part + part * 0.618034 % 1) * length / most) for part in range(most)]
+    return [int((part + (part + seed % 1009) * 0.618034 % 1) * length / most) for part in range(most)]
 
 
 class Heap:
@@ -225,7 +225,8 @@ class Heap:
         return (code, frame + first) if code else None
 
     def _items(self, first: int, length: int, most: int, numbered: bool = True) -> Iterator[Reference]:
-        chosen = positions(length % _MOST_LENGTH, most)
+        # Like lists must not all be judged by the same item, as the first is often a header.
+        chosen = positions(length % _MOST_LENGTH, most, first)
         for index in chosen:
             yield ITEM, index if numbered else None, self._word(first + 8 * index), length / len(chosen)
 

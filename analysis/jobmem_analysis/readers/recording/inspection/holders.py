@@ -56,7 +56,10 @@ def with_readings(holder: HolderHistory, readings: Readings) -> HolderHistory:
     times = sorted(readings)
     names = sorted({name for amounts in readings.values() for name in amounts})
     series = {name: tuple(readings[time].get(name, 0.0) for time in times) for name in names}
-    return replace(holder, times_s=tuple(times), series=series)
+    # The source may compare a length for another reason. What a holder has far outgrown does not bound it.
+    bound = holder.bound_items
+    bound = bound if bound and max(series.get("items", (0,))) <= 2 * bound else None
+    return replace(holder, times_s=tuple(times), series=series, bound_items=bound)
 
 
 def sites_of(records: Iterable[Mapping[str, Any]]) -> tuple[Site, ...]:
