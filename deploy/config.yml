@@ -6,16 +6,20 @@
 ## The program that the units start.
 #executable: /opt/jobmem/bin/jobmem
 
+## Where Slurm's sacct, scontrol and sbatch are.
+#slurm_folder: /usr/bin
+
 ## The exporter's port on the nodes.
 #exporter_port: 10306
 
 ## The name of the Prometheus job that scrapes it.
 #scrape_job: jobmem
 
-## The address in the command that alerts suggest. Empty: Prometheus's external URL.
+## Where login nodes reach Prometheus or its proxy. Empty: its external URL, unless that is
+## loopback.
 #prometheus_url:
 
-## Where Grafana and `jobmem scan` read.
+## Where Grafana, the scan and mail read.
 #query_url: http://127.0.0.1:9090
 
 ## Where you publish docs/alerts.md. Empty: alerts name the section, with no link.
@@ -39,6 +43,16 @@
 ## Sends all mail, and gets what has no owner.
 #admin_mail: root@localhost
 
+## What slurm.conf had as MailProg. bin/slurm-mail hands it the diagnosis.
+#mail_program: /bin/mail
+
+## Say `diagnosis` once jobmem-mail.service runs. The alert is then only for jobs that outlive a
+## kill.
+#kill_mail: alert
+
+## Where the proxy that shows users their own jobs listens.
+#proxy_address: 127.0.0.1:8427
+
 ## Between scrapes, and between evaluations. Storage grows as this shrinks.
 #interval: 1m
 
@@ -52,8 +66,9 @@
 ## fast leaks, the long one a step each epoch. Alerts outlast growth by up to the longest.
 #trend_windows: 15m, 2h
 
-## The forecast is quiet below this share of the limit, where most growth is a cache filling.
-#forecast_above: 80%
+## The forecast is quiet below this share of the limit. A healthy job that asks for 15% more than
+## its peak climbs to 87% of it.
+#forecast_above: 88%
 
 ## Long enough to outlast a step that straddles two trend windows.
 #forecast_hold: 5m

@@ -134,4 +134,4 @@ def test_compose_listens_on_loopback_and_mounts_what_the_settings_name(tmp_path)
     provider = yaml.safe_load((folder / "grafana/provisioning/dashboards/jobmem.yml").read_text())
     dashboards = provider["providers"][0]["options"]["path"]
     assert dashboards in str(services["grafana"]["volumes"])
-    assert len(list(Path(dashboards).glob("*.json"))) == 4
+    assert len(list(Path(dashboards).glob("*.json"))) == 5
