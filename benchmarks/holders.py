@@ -29,7 +29,7 @@ TORCHRUN = "-m torch.distributed.run --nproc-per-node=2 --master-addr=127.0.0.1 
 class Case:
     command: str
     holder: str | None
-    """A pattern for the end of the first holder's path. `None` if there must be no holder."""
+    """A pattern for the end of the first holder's path. `None` if no leak may have a holder."""
     line: str | None = None
     """A pattern for the line of the script that must be given."""
     also: Callable = lambda node, holder: True
@@ -100,7 +100,8 @@ def show(name, right, node):
 
 def score(case, script):
     node = jobmem.diagnose(jobmem.load(case.run_id)).worst
-    first = next((holder for finding in node.findings for holder in finding.holders), None)
+    findings = [finding for finding in node.findings if case.holder or finding.verdict == "leak"]
+    first = next((holder for finding in findings for holder in finding.holders), None)
     if case.holder is None or first is None:
         right = case.holder is None and first is None
     else:

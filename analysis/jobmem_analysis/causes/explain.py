@@ -9,7 +9,7 @@ from jobmem_analysis.causes.holders.suspects import Suspect, suspects_in
 from jobmem_analysis.causes.holders.totals import by_totals
 from jobmem_analysis.causes.native import explain_contents, left_with_allocator
 from jobmem_analysis.model.diagnosis import Explanation, Group, Holder, Resource
-from jobmem_analysis.model.growth import Growth
+from jobmem_analysis.model.growth import Growth, growth_window
 from jobmem_analysis.model.run import Track
 
 _PRIVATE_MEMORY = ("anon", "memory")
@@ -89,13 +89,17 @@ def _without_holder(
     track: Track, suspects: list[Suspect], resource: Resource, growth: Growth, groups: tuple[Group, ...]
 ) -> Explanation:
     top = groups[0] if groups else None
+    if top and top.copy_on_write:
+        # The parent has the same objects as its workers, and is looked at for longer.
+        start, end = growth_window(growth)
+        copied_bytes = top.rate_per_second / max(len(top.processes), 1) * (end - start)
+        inherited = (growing.inherited(suspect, copied_bytes) for suspect in suspects)
+        return Explanation(tuple(next(filter(None, inherited), ())), "copy-on-write")
     if top and not top.multiplying:
         # What is true of another process says nothing about the one that grew.
         suspects = [suspect for suspect in suspects if suspect.group is top]
     suspect = max(suspects, key=lambda each: len(each.evidence.looks_s), default=None)
     seen = suspect if suspect and suspect.was_seen_growing else None
-    if top and top.copy_on_write:
-        return Explanation(tuple(growing.inherited(seen)) if seen else (), "copy-on-write")
     found = by_totals(seen) if seen else None
     if not found and resource in _PRIVATE_MEMORY and not (top and top.multiplying):
         found = explain_contents(track, _pids(groups), growth, (top or growth).rate_per_second)

@@ -146,6 +146,15 @@ def test_a_librarys_container_gets_the_users_call():
     assert (holder.file, holder.line) == ("job.py", 22)
 
 
+def test_the_call_that_keeps_memory_is_preferred_to_the_one_that_takes_longest():
+    def call(line, readings, grown_bytes):
+        frames = (Frame("job.py", line, "<module>"), Frame("plot/page.py", 5, "run", "library", "plot"))
+        return StackSample(1, 50, 1, frames, readings, grown_bytes=grown_bytes)
+
+    stacks = (call(8, 10, 40 * MB), call(9, 90, -MB))
+    assert found(held(anon=rising(MB), package="plot", **LIBRARY), stacks=stacks).holders[0].line == 8
+
+
 def test_futures_in_the_client_are_named_for_the_workers_growth():
     futures = held("futures", items=rising(1), item_type="Future", item_package="distributed")
     store = held("worker.data", pid=2, anon=rising(MB), **LIBRARY)

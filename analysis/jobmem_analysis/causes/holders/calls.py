@@ -1,6 +1,6 @@
 """The user's call that fills a library's container."""
 
-from collections import Counter
+from collections import defaultdict
 from dataclasses import replace
 
 from jobmem_analysis.model.diagnosis import Holder
@@ -8,7 +8,7 @@ from jobmem_analysis.model.growth import Growth, growth_window
 from jobmem_analysis.model.inspection import Inspection
 from jobmem_analysis.model.inspection.holders import HolderHistory, Site
 
-# One call must have been running at this share of the readings that found the job inside the library.
+# One call must have this share of the evidence.
 _DOMINANT_SHARE = 0.6
 
 
@@ -23,8 +23,10 @@ def with_call(holder: Holder, inspection: Inspection, growth: Growth) -> Holder:
 
 
 def _usual_call(history: HolderHistory, inspection: Inspection, growth: Growth) -> Site | None:
+    """The call seen in the file that fills it; else the one in which memory grew; else the one most seen."""
     start, end = growth_window(growth)
-    readings: Counter[tuple[str, int]] = Counter()
+    files = {site.file for site in history.sites}
+    filling, grown, readings = (defaultdict[Site, float](float) for _ in range(3))
     for sample in inspection.stacks:
         if sample.pid != history.pid or sample.until_s < start or sample.time_s > end or sample.importing:
             continue
@@ -32,8 +34,11 @@ def _usual_call(history: HolderHistory, inspection: Inspection, growth: Growth) 
         inside = next((at for at, frame in enumerate(sample.frames) if frame.package == history.package), 0)
         callers = [frame for frame in sample.frames[:inside] if frame.origin == "user"]
         if history.package and callers and callers[-1].line:
-            readings[callers[-1].file, callers[-1].line] += sample.readings
-    for (file, line), count in readings.most_common(1):
-        if count >= _DOMINANT_SHARE * sum(readings.values()):
-            return Site(file, line, "called")
+            call = Site(callers[-1].file, callers[-1].line, "called")
+            filling[call] += sample.readings * any(frame.file in files for frame in sample.frames)
+            grown[call] += sample.grown_bytes
+            readings[call] += sample.readings
+    for weights in (filling, grown, readings):
+        if total := sum(max(weight, 0.0) for weight in weights.values()):
+            return next((call for call, weight in weights.items() if weight >= _DOMINANT_SHARE * total), None)
     return None

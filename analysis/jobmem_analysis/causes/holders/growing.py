@@ -22,7 +22,7 @@ _LEAST_HANDLE_BYTES, _MOST_HANDLE_BYTES = 2 * KIB, 256 * MIB
 _LEAST_NEW_HANDLES, _MOST_OUT_OF_STEP = 8, 0.35
 _ARRAYS = ("ndarray", "Tensor")
 # An inherited container must be at least this share of what a worker has copied, and have this many items.
-_COPIED_SHARE, _LEAST_INHERITED_ITEMS = 0.4, 10_000
+_COPIED_SHARE, _LEAST_INHERITED_ITEMS = 0.3, 10_000
 _REMOTE_RESULTS = {("distributed", "Future"), ("ray", "ObjectRef")}
 
 
@@ -86,6 +86,7 @@ def by_length(suspect: Suspect) -> list[Holder]:
         items, points = evidence.rate(history, "items"), evidence.points(history, "items")
         return (
             items > 0
+            and history.call is None  # A variable of a library's function is only passing.
             and evidence.rate(history, "handles") >= items / 2
             and points[-1][1] - points[0][1] >= _LEAST_NEW_HANDLES
             and _LEAST_HANDLE_BYTES <= suspect.rate_per_second / items <= _MOST_HANDLE_BYTES
@@ -128,10 +129,9 @@ def by_remote_results(suspect: Suspect) -> list[Holder]:
     return [replace(_growing(history, suspect), evidence="remote") for history in found[:1]]
 
 
-def inherited(suspect: Suspect) -> list[Holder]:
+def inherited(suspect: Suspect, copied_bytes: float) -> list[Holder]:
     """The largest collection of small objects, which a forked worker copies as it reads them."""
     evidence = suspect.evidence
-    copied_bytes = suspect.rate_per_second * (evidence.looks_s[-1] - evidence.looks_s[0])
     found = [
         history
         for history in evidence.holders

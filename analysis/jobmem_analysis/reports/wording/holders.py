@@ -105,7 +105,7 @@ def _source(holder: Holder) -> str:
     parts = [filled]
     if holder.call:
         parts.insert(
-            0, f"filled inside {history.package or 'a library'} by the call at {_places([holder.call])}"
+            0, f"it grew inside {history.package or 'a library'}, during the call at {_places([holder.call])}"
         )
     if history.used_later and history.used_at:
         parts.append(f"used at {_places([history.used_at])}")

@@ -99,6 +99,8 @@ def _of_comprehension(names: Names, scope: Scope, record: Record) -> Record:
 def _nearest_name(path: list[Node]) -> Node | None:
     """The last variable or attribute on the way, other than the insides of a standard queue or mapping."""
     for node in reversed(path[1:]):
+        if node.key == "__self__":
+            continue
         owner = node.parent.kind if node.parent else None
         wrapped = owner and owner.source.origin == "standard" and owner.lineage & _STANDARD_HOLDERS
         if node.how <= VARIABLE and not wrapped:

@@ -23,6 +23,8 @@ _FORMS = {
     "type": "type", "module": "module", "function": "function", "cell": "cell", "frame": "frame",
     "generator": "generator", "coroutine": "generator", "async_generator": "generator",
     "builtin_function_or_method": "builtin", "builtin_method": "builtin",
+    "xml.etree.ElementTree.Element": "element",
+    "_thread._local": "local",
     "greenlet.greenlet": "greenlet", "mmap.mmap": "mmap", "_io.FileIO": "file", "_socket.socket": "file",
     "numpy.ndarray": "ndarray", "torch._C.TensorBase": "tensor", "torch._C._TensorBase": "tensor",
 } | dict.fromkeys(
@@ -36,7 +38,7 @@ _FORMS = {
     "atom",
 )  # fmt: skip
 LEAVES = frozenset({"atom", "str", "bytes", "bytearray", "int"})
-CONTAINERS = frozenset({"dict", "list", "set", "deque", "lru_cache", "cycle"})
+CONTAINERS = frozenset({"dict", "list", "set", "deque", "lru_cache", "cycle", "element"})
 # Their objects are values. Nobody thinks of a DataFrame's blocks as objects of their own.
 _VALUE_PACKAGES = frozenset({"numpy", "pandas", "scipy", "pyarrow", "polars", "xarray", "PIL"})
 # The standard library's types that may own much memory in C.
@@ -83,12 +85,13 @@ class Modules:
     def refresh(self) -> None:
         objects = self._python.objects
         if self._files.get(script := self.by_name.get("__main__", 0), "") is None:
-            self._files[script] = self.users[script] = self._read_file(script)  # It is set after start-up.
+            del self._files[script]  # Its file is set after start-up.
+            self.users.pop(script, None)
         for key, module in objects.dict_items(self._python.modules_address):
             if module not in self._files and (name := objects.text(key)):
                 file = self._files[module] = self._read_file(module)
                 self.by_name[name] = module
-                if name == "__main__":
+                if name == "__main__" and not (file and source_of(file).origin != "user"):
                     self.users = {module: file} | self.users
                 elif file and source_of(file).origin == "user":
                     self.users[module] = file
@@ -148,7 +151,7 @@ class Kinds:
         module, _, name = full_name.rpartition(".")
         is_class = bool(flags & HEAP_TYPE) and not module
         module = self._module_name(address) if is_class else module
-        source = self._modules.source_of(module)
+        source = self._modules.source_of(module) if module or is_class else self._library_at(address)
         # A class of the user's may well be called `list` or `function`.
         own_form = None if is_class and source.origin != "standard" else _FORMS.get(full_name)
         form = own_form or (base.form if base else "object")
@@ -158,7 +161,7 @@ class Kinds:
         taken = {dict_offset, self._field(address, "weaklistoffset"), *(offset for _, offset in members)}
         words = range(16, basic_bytes, 8)[:_MOST_OPAQUE_WORDS] if form == "object" else ()
         opaque = tuple(offset for offset in words if offset not in taken)
-        package = module.partition(".")[0]
+        package = module.partition(".")[0] or source.package
         is_value = package in _VALUE_PACKAGES and source.origin != "user"
         in_c = bool(opaque) and basic_bytes > (base.basic_bytes if base else 0) and not (base and base.opaque)
         owns = (in_c and source.origin != "standard") or package in _STANDARD_OWNERS
@@ -177,9 +180,17 @@ class Kinds:
             dict_offset,
             members,
             opaque,
-            is_value=is_value or form in ("ndarray", "tensor"),
+            is_value=is_value
+            or form in ("ndarray", "tensor")
+            or full_name in ("_io.BytesIO", "_io.StringIO"),
             is_handle=form == "object" and (owns or finalizes or bool(base and base.is_handle)),
         )
+
+    def _library_at(self, address: int) -> Source:
+        """Some extensions name their types as the built-in ones are named, with no module."""
+        mapping = self._python.memory.mapping_at(address)
+        source = source_of(mapping.path) if mapping else _STANDARD
+        return source if source.origin == "library" else _STANDARD
 
     def _module_name(self, address: int) -> str:
         objects = self._python.objects

@@ -20,8 +20,9 @@ from jobmem_slurm.inspector.looking import Look
 from jobmem_slurm.inspector.source import statements
 
 # How many references each part of a walk may follow: from the user's running code, their other modules,
-# the libraries' running code, and inside containers that have been growing. Each takes about 4 microseconds.
+# the libraries' running code, and inside containers that have been growing.
 _USERS_WORK, _MODULES_WORK, _LIBRARIES_WORK, _HOT_WORK = 12_000, 4000, 6000, 12_000
+_REFERENCE_SECONDS = 6e-6
 _MOST_FOLLOWED, _MOST_CANDIDATES, _NEW_CANDIDATES, _IDLE_LOOKS = 24, 32, 16, 3
 _SOURCE_TRIES = 3
 # The libraries are searched once this much growth, and this share of it, has no holder.
@@ -76,8 +77,10 @@ class HeapLooker:
         heap = self._heap
         heap.refresh()
         stacks = roots.running_stacks(heap)
+        if not stacks:
+            return  # It is starting or ending, and an interpreter that ends empties every holder.
         self._names.note_running(stacks)
-        if stacks and roots.is_importing(stacks[0]):
+        if roots.is_importing(stacks[0]):
             # That explains any growth, and what is half imported is costly to walk.
             self._recent.clear()
             stacks = [[frame for frame in stacks[0] if source_of(frame.code.file).origin == "user"]]
@@ -120,7 +123,8 @@ class HeapLooker:
         def spread_from(starts: Iterable[roots.Root], most_work: int) -> None:
             for root, references in starts:
                 walk.start(root, references)
-            walk.spread(scale * most_work, scale * _HOT_WORK)
+            affordable = int(look.seconds_left / 3 / _REFERENCE_SECONDS)
+            walk.spread(min(scale * most_work, affordable), scale * _HOT_WORK)
 
         heap.memory.mappings()
         spread_from(roots.running_roots(heap, stacks, users=True), _USERS_WORK)
@@ -137,7 +141,7 @@ class HeapLooker:
                 walk.resume(_anew(watched.node))
             else:
                 del self._watched[address]
-        spread_from((), 0)
+        walk.spread(0, scale * _HOT_WORK)
         walk.weigh()
         return walk
 

@@ -62,6 +62,8 @@ class Names:
                 word = self._heap.text(node.key) or ""
                 spelled = self._is_spelled(word, self.files_of(nodes[at - 2]))
                 text = text.removesuffix("._modules") + (f".{word}" if spelled else "[*]")
+            elif node.key == "__self__":  # A bound method stands for its object.
+                continue
             elif node.how == ATTRIBUTE:
                 text += f".{self.word(node) or '*'}"
             elif node.how == VARIABLE:

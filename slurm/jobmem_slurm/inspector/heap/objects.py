@@ -28,6 +28,7 @@ _LRU_CACHE, _LRU_FUNCTION, _LRU_MAXSIZE, _LRU_RESULT = 72, 88, 96, 48
 _CYCLE_SAVED = _BUILTIN_SELF = 24
 _INNER = {"lru_cache": _LRU_CACHE, "cycle": _CYCLE_SAVED}
 _ARRAY_DATA, _ARRAY_BASE, _ARRAY_DTYPE, _ARRAY_FLAGS, _DTYPE_KIND, _OWNS_DATA = 16, 48, 56, 64, 24, 4
+_ELEMENT_TEXT, _ELEMENT_TAIL, _ELEMENT_EXTRA, _EXTRA_LENGTH, _EXTRA_CHILDREN = 24, 32, 40, 8, 24
 _GREENLET_STATE, _GREENLET_STATE_WORDS = 32, 40
 _MOST_LENGTH, _MOST_VARIABLES, _MOST_ATTRIBUTES, _MOST_CACHED = 1 << 36, 256, 5000, 4000
 # A dict or a tuple this small is a record, whose parts are not alike.
@@ -76,6 +77,8 @@ class Heap:
         if form in _INNER:
             inner = self._word(address + _INNER[form])
             return self._word(inner + SIZE_OFFSET) % _MOST_LENGTH if self.kind_of(inner) else 0
+        if form == "element":
+            return self._word(self._word(address + _ELEMENT_EXTRA) + _EXTRA_LENGTH) % _MOST_LENGTH
         if form == "set":
             return self._word(address + self.layout["PySetObject.used"]) % _MOST_LENGTH
         if form in ("list", "dict", "tuple", "deque"):
@@ -292,6 +295,15 @@ class Heap:
             keys = [entry[0] for entry in entries if entry and entry[0] and entry[1] != (1 << 64) - 1]
             used = word(address + layout["PySetObject.used"]) % _MOST_LENGTH
             yield from ((ITEM, None, key, max(1.0, used / len(keys))) for key in keys)
+        elif form == "element":
+            extra = word(address + _ELEMENT_EXTRA)
+            for value in (word(address + _ELEMENT_TEXT), word(address + _ELEMENT_TAIL), word(extra)):
+                yield HIDDEN, None, value & REFERENCE_MASK, 1.0
+            yield from self._items(word(extra + _EXTRA_CHILDREN), word(extra + _EXTRA_LENGTH), most)
+        elif form == "local":  # Somewhere in it is a dict with each thread's attributes.
+            for table in self.memory.words(address + 16, 6):
+                tables = self.python.objects.dict_items(table, 64) if self.kind_of(table) else ()
+                yield from (each for _, namespace in tables for each in self.names(namespace))
         elif form == "deque":
             yield from self._in_deque(address, most)
         elif form == "cell":

@@ -1,24 +1,24 @@
 """Walks outwards from names, sampling large containers, and weighs what each object keeps."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from jobmem_exporter.base.units import KIB
 from jobmem_slurm.inspector.heap.buffers import Amounts, Buffers
 from jobmem_slurm.inspector.heap.kinds import LEAVES, Kind
-from jobmem_slurm.inspector.heap.objects import ATTRIBUTE, ENTRY, HIDDEN, ITEM, VARIABLE, Heap, Reference
+from jobmem_slurm.inspector.heap.objects import ATTRIBUTE, ENTRY, HIDDEN, ITEM, KEY, VARIABLE, Heap, Reference
 
 # A smaller string or number is added to its container. A larger one may be a holder itself.
 _LEAST_NODE_BYTES, _LEAST_SHARED_NODE_BYTES = 16 * KIB, 512
 _MOST_DEPTH, _MOST_ALIASES = 40, 6
 # What so many objects refer to, as a logger or a configuration is, belongs to no one item.
-_WIDELY_SHARED = 200
+_WIDELY_SHARED, _LEAST_HOT_WORK = 1000, 300
 _LAZY = ("bytes", "bytearray")  # They may be larger than all that is resident.
 _UNCOUNTED = 1 << 30
 _INTERPRETERS_OWN = frozenset(
     {"__builtins__", "__spec__", "__loader__", "__globals__", "__annotations__", "__dataclass_fields__"}
-)
+) | {"get_ipython", "exit", "quit"}  # IPython puts these among the user's names.
 
 
 class Node:
@@ -26,7 +26,8 @@ class Node:
 
     __slots__ = (
         "address", "amounts", "depth", "hot", "how", "inside", "item_kind", "key", "kind", "length", "owners",
-        "parent", "place", "sample", "share", "size", "spread", "weight",
+        "parent", "place", "sample", "share", "shared",
+        "size", "spread", "weight",
     )  # fmt: skip
 
     def __init__(self, parent: "Node | None", how: int, key: Any, address: int, kind: Kind | None) -> None:
@@ -35,13 +36,15 @@ class Node:
         self.sample: Node | None = parent.sample if parent else None
         """The nearest object on its path that stands for others."""
         self.hot: bool = parent.hot if parent else False
-        """It is in a container that has been growing, so it is walked when the rest has had its share."""
+        """It is, or is in, a container that has been growing, which gets work of its own."""
         self.inside: bool = bool(parent and (parent.inside or (parent.kind and parent.kind.is_value)))
         """It is part of a value, and so no place of its own."""
         self.spread: int = parent.spread if parent else 1
         self.share = self.weight = 1.0
         """How many like it there are: in its parent, and in all."""
         self.owners = 1
+        self.shared = kind is None or kind.is_value or kind.form in LEAVES
+        """Whether its other owners are other items. Most often they are parts of its own."""
         self.place = 0
         """The same from look to look, and for the like items of a container."""
         self.length: int | None = None
@@ -69,7 +72,7 @@ class Walk:
         self._buffers = Buffers(heap)
         self._waiting: deque[Node] = deque()
         self._waiting_hot: deque[Node] = deque()
-        self._work = 0
+        self._work = self._checked_at = 0
         self.nodes: list[Node] = []
         self.seen: dict[int, Node] = {}
         self.aliases: dict[int, list[Node]] = {}
@@ -89,24 +92,26 @@ class Walk:
     def resume(self, node: Node) -> None:
         """Starts at an object that was met at an earlier look, if no name has led to it at this one."""
         if node.address not in self.seen and node.kind and not self.interrupted:
-            node.hot = True
             self._enter(node, node.kind)
 
     def spread(self, most_work: int, most_hot_work: int) -> None:
         """Breadth first. What it is interrupted in is no place at this look, as its size would be too low."""
-        self._drain(self._waiting, most_work)
-        self._drain(self._waiting_hot, most_hot_work)
-        for node in (*self._waiting, *self._waiting_hot) if self.interrupted else ():
-            for step in node.path():
-                step.inside = True
-        self._waiting.clear()
-        self._waiting_hot.clear()
+        # The nearest objects claim what they share, and then what grows is weighed while there is time.
+        for work in (most_work // 8, most_work - most_work // 8):
+            self._drain(work)
+            until = self._spent + most_hot_work
+            while self._waiting_hot and not self.interrupted:
+                self._weigh_items(
+                    self._waiting_hot.pop(), (until - self._spent) // (len(self._waiting_hot) + 1)
+                )
+        self._abandon(self._waiting_hot)
+        self._abandon(self._waiting)
 
     def weigh(self) -> None:
         """An object is the likelier to be in a sample, the more owners it has. It stands for fewer, then."""
         for node in self.nodes:
             weight = node.share * (node.parent.weight if node.parent else 1.0)
-            if weight > 1 and node.owners > 1:
+            if weight > 1 and node.owners > 1 and node.shared:
                 weight = 1 / max(1 - (1 - 1 / weight) ** node.owners, 1 / weight)
             node.weight = weight
             node.size *= weight
@@ -120,16 +125,57 @@ class Walk:
                 if node.amounts:
                     _add(parent, node.amounts)
 
-    def _drain(self, waiting: deque[Node], most_work: int) -> None:
-        until, checked = self._work + self._buffers.blocks_read + most_work, self._work
-        while waiting and self._work + self._buffers.blocks_read < until and not self.interrupted:
-            node = waiting.popleft()
-            if node.kind is None or self._heap.kind_of(node.address) is not node.kind:
-                continue  # It was freed while it waited.
-            most_items = 32 if node.spread < 4 else 8 if node.spread < 64 else 3
-            self._follow(node, self._heap.references(node.address, node.kind, most_items))
-            if self._work > checked + 200:
-                checked, self.interrupted = self._work, self._expired()
+    @property
+    def _spent(self) -> int:
+        return self._work + self._buffers.blocks_read
+
+    def _drain(self, most_work: int) -> None:
+        until = self._spent + most_work
+        while self._waiting and self._spent < until and not self.interrupted:
+            node = self._waiting.popleft()
+            self._follow(node, self._references(node))
+            if self._work > self._checked_at + 200:
+                self._checked_at, self.interrupted = self._work, self._expired()
+
+    def _abandon(self, waiting: deque[Node]) -> None:
+        for node in waiting if self.interrupted else ():
+            for step in node.path():
+                step.inside = True
+        waiting.clear()
+
+    def _references(self, node: Node) -> Iterable[Reference]:
+        if node.kind is None or self._heap.kind_of(node.address) is not node.kind:
+            return ()  # It was freed while it waited.
+        most_items = 32 if node.spread < 4 else 8 if node.spread < 64 else 3
+        return self._heap.references(node.address, node.kind, most_items)
+
+    def _weigh_items(self, container: Node, most_work: int) -> None:
+        """One item at a time, each to its end, as two whole figures tell more than the frames of thirty."""
+        items: list[list[Reference]] = []
+        for reference in self._references(container):
+            if reference[0] == KEY and items:
+                items[-1].append(reference)
+            elif reference[0] in (ITEM, ENTRY):
+                items.append([reference])
+            else:
+                self._follow(container, [reference])
+        others, self._waiting = self._waiting, deque()
+        most_work = max(most_work, _LEAST_HOT_WORK)
+        until, own_bytes, first, done = self._spent + most_work, container.size, len(self.nodes), 0
+        # In an order that is spread over the container wherever it stops.
+        for _, item in sorted(enumerate(items), key=lambda pair: pair[0] * 0.618034 % 1):
+            if (done >= 2 and self._spent >= until) or self.interrupted:
+                break
+            self._follow(container, item)
+            self._drain(most_work)
+            self._abandon(self._waiting)
+            done += 1
+        self._waiting = others
+        container.inside |= self.interrupted
+        scale = len(items) / max(done, 1)
+        container.size = own_bytes + (container.size - own_bytes) * scale
+        for node in self.nodes[first:]:
+            node.share *= scale if node.parent is container else 1
 
     def _follow(self, parent: Node, references: Iterable[Reference]) -> None:
         heap, seen = self._heap, self.seen
@@ -159,7 +205,9 @@ class Walk:
             node = Node(parent, how, key, address, kind)
             node.share, node.owners = share, owners
             if how >= ITEM:
-                node.spread, node.sample = spread, node if share > 1 else node.sample
+                node.spread, node.sample = spread, node if share > 1 or parent.hot else node.sample
+            elif how == ATTRIBUTE and kind is parent.kind and kind.source.origin == "user":
+                node.inside, node.depth = True, parent.depth  # A chain of like objects is one thing.
             if not node.inside:
                 node.place = self._place(node, parent, kind)
             self._enter(node, kind)
@@ -179,14 +227,15 @@ class Walk:
         if node.length is None:
             self._charge(node, kind)
         if node.depth < _MOST_DEPTH and not (node.sample and node.owners > _WIDELY_SHARED):
-            node.hot = node.hot or address in self._hot
-            (self._waiting_hot if node.hot else self._waiting).append(node)
+            grows = address in self._hot and not node.hot and bool(node.length)
+            node.hot |= grows
+            (self._waiting_hot if grows else self._waiting).append(node)
 
     def _charge(self, node: Node, kind: Kind) -> None:
         for address, amounts, owners in self._buffers.of(node.address, kind):
             # No object has an odd address.
             if address and (met := self.seen.get(address | 1)) is not None:
-                if not owners and met.sample is not node.sample:
+                if not owners and _are_in_sibling_items(met, node):
                     met.owners = _UNCOUNTED
                 continue
             charged = node
@@ -199,8 +248,11 @@ class Walk:
                 _add(charged, amounts)
 
     def _meet_again(self, met: Node, parent: Node, how: int, key: Any) -> None:
-        if met.sample is not None and met.sample is parent.sample:
-            met.owners -= 1  # A reference from within the same item does not make it shared.
+        if met.sample is not None:
+            if (met.parent is parent and how >= ITEM) or _are_in_sibling_items(met, parent):
+                met.shared = True
+            else:
+                met.owners -= 1
         if how in (ITEM, ENTRY) and parent.item_kind is None:
             parent.item_kind = met.kind
         if how <= VARIABLE and met.length is not None:
@@ -223,6 +275,18 @@ class Walk:
     def _is_users_class(self, address: int) -> bool:
         kind = self._heap.kinds.at(address)
         return kind is not None and kind.source.origin == "user"
+
+
+def _are_in_sibling_items(first: Node, second: Node) -> bool:
+    items = {item.parent: item for item in _samples_above(first)}
+    return any(items.get(item.parent, item) is not item for item in _samples_above(second))
+
+
+def _samples_above(node: Node) -> Iterator[Node]:
+    item = node.sample
+    while item is not None:
+        yield item
+        item = item.parent.sample if item.parent else None
 
 
 def _add(node: Node, amounts: Amounts) -> None:

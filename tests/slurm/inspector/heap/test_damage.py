@@ -66,4 +66,4 @@ def test_a_look_at_damaged_memory_ends_well(python, seed, words_per_page):
         records += [{"t": number, "pid": 1, "heap": record} for record in looker.look(look)]
     written = json.dumps(records, allow_nan=False)
     assert "secret" not in written and len(written) < 100_000
-    assert len(read_inspection(json.loads(written)).searches[0].times_s) == 4
+    assert len(read_inspection(json.loads(written)).searches[0].times_s) == len(records) > 0

@@ -106,6 +106,19 @@ TRIOS = {
         """,
         [("metrics[*]", "list"), ("by_user[*]", "list"), ("slots", "list")],
     ),
+    "hidden": (
+        """
+        state, output, fields = threading.local(), io.BytesIO(), collections.OrderedDict()
+        state.rows = []
+        def first():
+            state.rows.append(blob())  # 1
+        def second():
+            output.write(blob())  # 2
+        def third():
+            fields[len(fields)] = blob()  # 3
+        """,
+        [("state.rows", "list"), ("output", "BytesIO"), ("fields", "OrderedDict")],
+    ),
     "indirect": (
         """
         failures, results, best = [], [], []
@@ -458,3 +471,65 @@ def test_no_data_is_written(tmp_path):
     result = run(tmp_path, source, arguments=[f"secret{number}" for number in range(4)])
     assert set(result.growers()) == {"*", "table[*]", "state.*", "rows"}
     assert "secret" not in result.written
+
+
+def test_a_notebooks_cells_are_read_from_memory(tmp_path):
+    source = """
+        from IPython.core.interactiveshell import InteractiveShell
+        shell = InteractiveShell.instance(ipython_dir=".")
+        shell.run_cell("import os; from lockstep import look; rows = []", store_history=True)
+        cell = "for _ in range(3):\\n    rows.append(os.urandom(200_000))\\n    look()"
+        shell.run_cell(cell, store_history=True).raise_error()
+    """
+    rows = run(tmp_path, source).growers()["rows"]
+    assert ([(site.file, site.line) for site in rows.sites], rows.used_later) == (
+        [("notebook cell 2", 2)],
+        None,
+    )
+
+
+def test_an_xml_tree_that_is_parsed_and_never_cleared(tmp_path):
+    source = """
+        import io, xml.etree.ElementTree as tree
+        rows = tree.iterparse(io.StringIO("<rows>" + f"<row>{'x' * 5000}</row>" * 300 + "</rows>"), ["start"])
+        _, root = next(rows)
+        for number, _ in enumerate(rows):
+            if number % 100 == 99:
+                look()
+    """
+    assert run(tmp_path, source).growers()["root"].series["anon"][-1] == pytest.approx(300 * 5100, rel=0.1)
+
+
+def test_a_chain_of_like_objects_is_named_by_its_head(tmp_path):
+    source = """
+        import os
+        class State:
+            def __init__(self, previous):
+                self.previous, self.data = previous, os.urandom(5000)
+        state = None
+        for step in range(300):
+            state = State(state)  # here
+            if step % 100 == 99:
+                look()
+    """
+    result = run(tmp_path, source)
+    assert {path: lines(each) for path, each in result.growers().items()} == {"state": [result.line("here")]}
+
+
+def test_items_that_are_large_graphs_with_cycles(tmp_path):
+    source = """
+        import os
+        class Part:
+            def __init__(self, figure):
+                self.figure, self.style = figure, {"size": [1.5]}
+        class Figure:
+            def __init__(self):
+                self.__dict__.update((f"part{number}", Part(self)) for number in range(300))
+                self.images = [[[[os.urandom(1_000_000)]]]]
+        figures = []
+        for _ in range(4):
+            figures += [Figure() for _ in range(10)]
+            look()
+    """
+    result = run(tmp_path, source)
+    assert result.holder("figures").series["anon"][-1] == pytest.approx(40 * 1.1e6, rel=0.15)
