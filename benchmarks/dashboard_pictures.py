@@ -1,6 +1,6 @@
-"""Draws each dashboard against real jobs on the lab's Slurm, for docs/admins.md. Needs root.
+"""Draws each dashboard against real jobs on the lab's Slurm, for docs/admins.md, which shows the tops of two.
 
-python -m benchmarks.dashboard_pictures FOLDER
+As root:  python -m benchmarks.dashboard_pictures FOLDER
 """
 
 import sys

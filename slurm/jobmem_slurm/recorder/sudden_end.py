@@ -22,6 +22,8 @@ from jobmem_slurm.recorder.journal import Journal
 SUDDEN = (other_schedulers.HTCONDOR, other_schedulers.GRID_ENGINE)
 # A job is at its limit if it has this share of it, or will by the next reading.
 _FULL_SHARE = 0.95
+# A job gives its memory back as it dies, and that is no recovery.
+_DYING_SECONDS = 10.0
 # A few readings, so that one of them comes in time.
 _NOTICE_SECONDS = 5.0
 _ADDRESS_SPACE = (
@@ -40,7 +42,7 @@ class SuddenEnd:
         self._last_fill: Fill | None = None
         self._foreseen: Ending = "unknown"
         self._said: set[Ending] = set()
-        self._reserved_bytes = 0
+        self._reserved_bytes, self._full_until = 0, 0.0
         if not header.rank:
             say(f"{plan.title} is being recorded. If this log ends early: {report_command(header.run_id)}")
 
@@ -53,11 +55,13 @@ class SuddenEnd:
         before, fill = self._last_fill, self._fill(sample)
         rise_bytes = max(0, fill.held_bytes - before.held_bytes) if fill and before else 0
         self._last_fill = fill
+        if fill and fill.held_bytes + rise_bytes >= _FULL_SHARE * fill.limit_bytes:
+            self._full_until = seconds + _DYING_SECONDS
         deadline_at = self._plan.header.deadline_at
         foreseen: Ending = "unknown"
         if deadline_at and deadline_at - time.time() < _NOTICE_SECONDS:
             foreseen = "timeout"
-        elif fill and fill.held_bytes + rise_bytes >= _FULL_SHARE * fill.limit_bytes:
+        elif seconds < self._full_until:
             foreseen = "oom-kill"
         if foreseen != self._foreseen:
             self._foreseen = foreseen
