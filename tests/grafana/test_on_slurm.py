@@ -222,9 +222,10 @@ def test_the_job_dashboard(story):
 
     leak = view(story, "job", run_id=[RUN_ID])
     growth, room = leak.stat("Growth"), LIMIT - leak.last("Held memory by node")["n1"]
-    assert [growth, leak.last("Growth rate")["n1 lasting"]] == [approx(LEAK_MIB_A_MINUTE, rel=0.5)] * 2
+    lasting = leak.last("Growth rate")["n1 lasting"]
+    assert [growth, lasting] == [approx(LEAK_MIB_A_MINUTE, rel=0.5)] * 2
     assert leak.stat("Memory limit in") == approx(60 * room / MIB / growth, rel=0.1)
-    assert leak.last("Time to the memory limit") == {"n1": approx(room / growth, rel=0.1)}
+    assert leak.last("Time to the memory limit") == {"n1": approx(60 * room / MIB / lasting, rel=0.1)}
     assert page.unasked() & leak.unasked() == {"Cache"}
 
 
@@ -233,7 +234,11 @@ def test_the_runs_dashboard(story):
     rows = {row["Run"]: row for row in page.table("Runs compared")}
     growth = {run: row["Latest growth"] for run, row in rows.items()}
     assert growth == {RUN_ID: approx(LEAK_MIB_A_MINUTE, rel=0.5), "steady": approx(0, abs=6)}
-    assert page.last("Held memory") == {run: approx(row["Peak held"], rel=0.02) for run, row in rows.items()}
+    # The peak includes what came and went between scrapes, such as the start-up of jobmem's own processes.
+    assert page.last("Held memory").keys() == rows.keys()
+    assert all(
+        0 <= rows[run]["Peak held"] - held < 32 * MIB for run, held in page.last("Held memory").items()
+    )
     assert page.last("GPU memory") == {"steady": 5 * GIB}
     page.patterns["run_id"] = "steady"
     assert page.last("${run_id:text}") == {f"Job {story[1].steady}": about(340), "Limit": LIMIT}
@@ -272,7 +277,7 @@ def drawn(story, tmp_path_factory):
     )
 
 
-def test_the_first_screen_says_which_jobs_need_someone_now(story, drawn):
+def test_the_first_screen_says_which_jobs_need_someone_now_as_drawn(story, drawn):
     page, title, leaks = drawn["cluster"], "Jobs that need attention", {story[1].wrapped, story[1].unwrapped}
     assert page.panels["Heading for their limit"]["colour"] == RED and page.panels[title]["top"] < 250
     first_two = page.table(title)[:2]
@@ -285,7 +290,7 @@ def test_the_first_screen_says_which_jobs_need_someone_now(story, drawn):
     assert page.text("Exporters and sources failing") == "All is well"
 
 
-def test_a_jobs_page_opens_with_its_verdict_and_keeps_its_limit_after_its_end(drawn):
+def test_a_jobs_page_opens_with_its_verdict_and_keeps_its_limit_after_its_end_as_drawn(drawn):
     leak, killed = drawn["leak"], drawn["killed"]
     assert [leak.text(title) for title in ("Verdict", "Limit")] == ["Heading for limit", "400 MiB"]
     assert [killed.text(title) for title in ("Verdict", "Limit")] == ["Out of memory", "400 MiB"]
