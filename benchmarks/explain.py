@@ -63,10 +63,9 @@ def run_id(case, fixed):
     return case.script.stem + "-fixed" * fixed
 
 
-def record(case, fixed):
-    holders.record(
-        run_id(case, fixed), [os.environ["TORCH_PYTHON"], case.script.resolve(), *["--fixed"] * fixed]
-    )
+def record(case, fixed, seconds):
+    options = [*["--fixed"] * fixed, *(["--seconds", seconds] if seconds else [])]
+    holders.record(run_id(case, fixed), [os.environ["TORCH_PYTHON"], case.script.resolve(), *options])
 
 
 def diagnosed(case, fixed):
@@ -95,13 +94,19 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", help="keep the recordings here, and reuse those already made")
     parser.add_argument("--at-once", type=int, default=2)
+    parser.add_argument("--seconds", help="run each job for this long, as a busy machine needs")
+    parser.add_argument(
+        "chosen", nargs="*", metavar="WORD", help="only the jobs with one of these in their names"
+    )
     arguments = parser.parse_args()
     os.environ["JOBMEM_DIR"] = arguments.runs or tempfile.mkdtemp(prefix="explain-")
-    cases = NAMED + CORPUS
+    cases = [case for case in NAMED + CORPUS if any(w in case.script.stem for w in arguments.chosen or [""])]
     with ThreadPoolExecutor(arguments.at_once) as pool:
-        for made in [pool.submit(record, case, fixed) for fixed in (False, True) for case in cases]:
+        for made in [
+            pool.submit(record, case, fixed, arguments.seconds) for fixed in (False, True) for case in cases
+        ]:
             made.result()
-    named, corpus = [score(case) for case in NAMED], [score(case) for case in CORPUS]
+    named, corpus = ([score(case) for case in part if case in cases] for part in (NAMED, CORPUS))
     blamed = [
         case.script.stem for case in cases if any(leak.holders for leak in leaks(diagnosed(case, True)))
     ]
