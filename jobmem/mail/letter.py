@@ -40,7 +40,9 @@ def letter(kills: Sequence[Record], config: Config) -> EmailMessage:
 
 def _diagnosis(kill: Record, config: Config) -> str:
     try:
-        return as_text(diagnose(read_prometheus(config.query_url, kill.label)))
+        run = read_prometheus(config.query_url, kill.label)
+        # Another cluster may have a job of that ID, and it is somebody else's.
+        return as_text(diagnose(run)) if {task.user for task in run.tasks} == {kill.user} else _summary(kill)
     except Exception as error:  # The owner is told of the kill, whatever became of the diagnosis.
         _log.warning("no diagnosis of job %s: %s", kill.label, printable(str(error)))
         return _summary(kill)

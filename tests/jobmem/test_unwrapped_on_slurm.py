@@ -1,6 +1,7 @@
 """Jobs that were not sent through jobmem, on real Slurm, under exporters with no privileges."""
 
 import json
+import re
 from types import SimpleNamespace
 
 import pytest
@@ -142,6 +143,16 @@ def test_owners_who_asked_for_no_mail_are_told_of_a_kill_once(story):
     for label in (story.jobs.ids[AWKWARD], f"{story.jobs.ids['array']}_1"):
         mail = only_mail(story, label)
         assert "killed for memory" in mail["subject"] and "OUT OF MEMORY" in mail["text"]
+
+
+def test_no_alert_lists_a_kill_again(story):
+    def listed():
+        mails = [mail for mail in story.site.mail() if mail["subject"].startswith("JobmemOomKill")]
+        jobs = [job for mail in mails for job in re.findall(r"Job (\S+) of", mail["parts"]["text/plain"])]
+        return story.jobs.ids["leak"] in jobs and jobs
+
+    jobs = wait_for(listed, "the alert on the last kill")
+    assert len(jobs) == len(set(jobs)) > 1
 
 
 def test_a_broken_jobmem_still_lets_slurms_plain_mail_through(story, lab):

@@ -232,11 +232,15 @@ def of_target(target: str, cluster_hint: str = "") -> Accounting:
     return Accounting([one for one in same if one.name == latest.name or "+" in one.label or one.array[0]])
 
 
-def _once_settled(target: str) -> Accounting:
-    """Slurm's own scripts know that their job is over before sacct does."""
+def just_ended() -> str | None:
+    """The job whose epilog or closing mail this process is part of. sacct may not know of its end yet."""
     context, mail = (os.environ.get(name, "") for name in ("SLURM_SCRIPT_CONTEXT", "SLURM_JOB_MAIL_TYPE"))
-    over = os.environ.get("SLURM_JOB_ID") if "epilog_slurm" in context or mail else None
-    give_up_at = time.monotonic() + _SETTLE_SECONDS
+    over = context.startswith("epilog_slurm") or mail in ("Ended", "Failed")
+    return os.environ.get("SLURM_JOB_ID") if over else None
+
+
+def _once_settled(target: str) -> Accounting:
+    over, give_up_at = just_ended(), time.monotonic() + _SETTLE_SECONDS
     while True:
         answer = ask(*_everywhere(), f"--jobs={target}")
         own = [one for one in answer.records if one.job_id == over]

@@ -166,6 +166,9 @@ def _tasks(
             yield attempt.as_task([accounted_track(attempt.record)], now)
             continue
         task = attempt.as_task(tracks, now)
+        if task.ending == "running" and attempt.jobid == sacct.just_ended():
+            note = "It has ended, but neither sacct nor a scrape says how yet."
+            task = _noted(replace(task, ending="oom-kill" if attempt.oom_killed else "unknown"), [note], True)
         if unmeasured := attempt.unmeasured_nodes:
             task = _noted(
                 task, [f"{unmeasured} of its nodes gave no metrics, so there is no --mem advice."], True
@@ -203,7 +206,7 @@ def _without_sacct(
     if siblings:
         named = ", ".join(siblings[:_MOST_NAMED]) + (" and more" if len(siblings) > _MOST_NAMED else "")
         return [
-            f"If {target} is an array, this is only one of its tasks, and jobs {named} may be others."
+            f"If {target} is an array, this is only one of its tasks, and the same user's {named} may be too."
             f" Only sacct can tell, and {problem or 'it does not know the job'}. So there is no --mem advice."
         ]
     unknown = any(job[-1].ending(now) == "unknown" and job[-1].label("scheduler") == "slurm" for job in jobs)

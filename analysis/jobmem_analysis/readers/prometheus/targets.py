@@ -12,7 +12,7 @@ from jobmem_analysis.readers.prometheus.client.store import LOOKBACK_SECONDS, Pe
 from jobmem_analysis.readers.prometheus.jobs import Job
 from jobmem_analysis.readers.prometheus.labels import own
 from jobmem_analysis.readers.prometheus.matrix import Series
-from jobmem_analysis.readers.sacct import own_name
+from jobmem_analysis.readers.sacct import just_ended, own_name
 from jobmem_exporter.base.catalogue import JOB_INFO, JOB_START
 from jobmem_exporter.base.errors import InputError, NotFoundError
 from jobmem_exporter.base.text import counted
@@ -89,7 +89,8 @@ def choose(jobs: Sequence[Job], target: str, labels_chosen: bool) -> Choice:
     by_id = [job for job in jobs if not job[-1].record and target in _ids(job)]
     measured = any(attempt.on_nodes for job in accounted for attempt in job)
     # Prometheus may watch a cluster that this host's sacct does not know.
-    if accounted and (measured or not by_id or not (labels_chosen or jobs[-1] in by_id)):
+    elsewhere = by_id and not (measured or just_ended()) and (labels_chosen or jobs[-1] in by_id)
+    if accounted and not elsewhere:
         return Choice(accounted)
     if by_id:
         return _latest_submission(_in_one_cluster(by_id, target), target)

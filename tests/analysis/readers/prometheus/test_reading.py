@@ -186,7 +186,13 @@ def test_series_of_the_first_release_give_a_report_across_an_upgrade(url):
 def test_without_sacct_one_task_is_not_passed_off_as_the_array(url):
     diagnosis = diagnose(read_prometheus(url, "200"))
     assert diagnosis.recommended_bytes is None
-    assert "only one of its tasks, and jobs 201, 202 may be others" in diagnosis.worst.notes[0]
+    assert "only one of its tasks, and the same user's 201, 202 may be too" in diagnosis.worst.notes[0]
+
+
+def test_without_sacct_an_epilog_still_knows_that_its_job_is_over(url, monkeypatch):
+    monkeypatch.setenv("SLURM_SCRIPT_CONTEXT", "epilog_slurmd")
+    monkeypatch.setenv("SLURM_JOB_ID", "102")
+    assert [read_prometheus(url, job).tasks[0].ending for job in ("102", "100")] == ["unknown", "running"]
 
 
 def test_a_large_run_gets_processes_where_it_grew(url, monkeypatch):
