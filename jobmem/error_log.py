@@ -8,7 +8,6 @@ import re
 import stat
 
 from jobmem_exporter.base.endings import Refusal
-from jobmem_exporter.base.units import parse_size
 
 _TAIL_BYTES = 16_384
 # The first that matches a line names it.
@@ -27,7 +26,7 @@ _SOMETHING_ELSE = re.compile(
     r"[\w.]*(?<!ChildFailed)(Error|Exception)(:|$)|jobmem: [A-Z]{4}|jobmem: (OUT|NO) "
 )
 _RANK = re.compile(r"^(\[rank\d+\]: | *\d+: )")
-_SIZE = re.compile(r"(?:allocate|of size) (\d{1,15}(?:\.\d+)?)\.? ?([KMGT]i?[Bb]|bytes)")
+_SIZE = re.compile(r"(?:allocate|of size) (\d{1,15}(?:\.\d+)?)\.? ?([KMGTPE]i?[Bb]|bytes)")
 
 
 def refusal_in(descriptor: int) -> Refusal | None:
@@ -44,8 +43,7 @@ def refusal_in(descriptor: int) -> Refusal | None:
         for name, pattern in _ERRORS.items():
             if re.search(pattern, line):
                 asked = _SIZE.search(line)
-                size = asked and parse_size(asked[1] + asked[2].replace("bytes", "B"), name)
-                return Refusal(name, size)
+                return Refusal(name, asked and round(float(asked[1]) * 1024 ** "bKMGTPE".index(asked[2][0])))
         if _SOMETHING_ELSE.match(line) and not line.startswith("jobmem: WARNING"):
             return None
     return None

@@ -55,10 +55,11 @@ def test_a_pipe_is_left_alone():
 
 
 def test_a_job_that_dies_of_memory_error_is_out_of_memory(tmp_path):
-    code = "import time; time.sleep(2.5); bytearray(1 << 50)"
+    code = "import time; time.sleep(2.5); import numpy; numpy.ones(1 << 47)"
     with (tmp_path / "log").open("w") as log:
         command = [sys.executable, "-m", "jobmem", "run", "--run-id", "big", "--", sys.executable, "-c", code]
         assert subprocess.run(command, stderr=log).returncode == 1
+    assert "asked for 1,024 TiB at once" in (tmp_path / "log").read_text()
     assert "jobmem: OUT OF MEMORY. Run big failed" in (tmp_path / "log").read_text()
     report = support.jobmem("report", "big", "--check", "--json")
     assert (report.returncode, json.loads(report.stdout)["severity"]) == (1, "critical")

@@ -36,6 +36,8 @@ class Clues:
     """When it began to wind up."""
     epochs_seconds: tuple[float, ...] = ()
     """When each marked epoch began, and when the last one ended."""
+    cpu: tuple[Floats, Floats] | None = None
+    """Times, and the CPU time that it had used by each."""
     inspection: Inspection | None = None
     heap: HeapTrend | None = None
     """Of its JVM, or of the one that rises fastest."""
@@ -72,6 +74,7 @@ def clues_of(task: Task, track: Track) -> Clues:
         loaded_seconds=loaded if loaded <= edge else -math.inf,
         exit_seconds=exited if exited >= end - edge and task.ending != "oom-kill" else math.inf,
         epochs_seconds=_epochs(track.marks, end),
+        cpu=(seconds, values(track.job, "cpu_seconds")),
         inspection=track.inspection,
         heap=next(iter(heap_trends(track)), None),
     )

@@ -8,6 +8,7 @@ import numpy as np
 from jobmem_analysis.changepoints.fit import median
 from jobmem_analysis.changepoints.slope import Slope, slope
 from jobmem_analysis.model.growth import Episode, Jump
+from jobmem_analysis.verdict import inside
 from jobmem_analysis.verdict import thresholds as limits
 from jobmem_analysis.verdict.clues import Clues
 from jobmem_analysis.verdict.floor import Floor, floor_of
@@ -164,12 +165,27 @@ class Evidence:
         return Slope(0.0, 0.0) if self.is_flat else recent_slope(self.floor)
 
     @cached_property
+    def call_start(self) -> float | None:
+        """When the rise began by the wall clock, if it all came inside one call."""
+        if not self.rise or self.rise.fading or self.clues.running:
+            return None
+        start, end = self.window.wall(self.rise.onset_seconds), self.window.wall_seconds[-1]
+        return start if inside.in_one_call(self.clues, start, end, brief=False) else None
+
+    @cached_property
+    def is_held_up_jump(self) -> bool:
+        """Whether the rise is one allocation, which only a busy machine drew out."""
+        if not self.clues.killed or not self.window.can_be_judged or self.call_start is None:
+            return False
+        end = self.window.wall_seconds[-1]
+        return inside.unhindered_seconds(self.clues, self.call_start, end) < limits.RISE_SECONDS
+
+    @cached_property
     def jump(self) -> Jump | None:
-        return (
-            final_jump(self.window, self.clues.limit)
-            if self.clues.killed and not self.clues.refusal
-            else None
-        )
+        if not self.clues.killed or self.clues.refusal:
+            return None
+        known_seconds = self.rise.seconds if self.is_held_up_jump and self.rise else 0.0
+        return final_jump(self.window, self.clues.limit, known_seconds)
 
     @cached_property
     def steps_to_kill(self) -> int:

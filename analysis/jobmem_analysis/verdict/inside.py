@@ -98,6 +98,17 @@ def in_one_call(clues: Clues, start_seconds: float, end_seconds: float, *, brief
     return most > (1 - 2 * limits.SLIGHT) * sum(grown.values()) and not busy
 
 
+def unhindered_seconds(clues: Clues, start_seconds: float, end_seconds: float) -> float:
+    """How long a stretch would have taken had the job never had to wait for a core."""
+    stacks = clues.inspection.stacks if clues.inspection else ()
+    growing = [each for each in stacks if each.time_s >= start_seconds and each.grown_bytes > 0]
+    used = float(np.ptp(np.interp([start_seconds, end_seconds], *clues.cpu))) if clues.cpu else np.nan
+    if not growing or np.isnan(used):
+        return end_seconds - start_seconds
+    running = sum(each.running_readings for each in growing) / sum(each.readings for each in growing)
+    return used + (1 - running) * (end_seconds - start_seconds)
+
+
 def grew_in_heap(clues: Clues, level: float) -> bool:
     """Whether a JVM's heap can account for its growth, and native code that it calls does not."""
     if not clues.heap or not clues.inspection or level > (clues.heap.most_bytes or 0):

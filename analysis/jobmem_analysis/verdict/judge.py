@@ -50,8 +50,9 @@ def judge(
         return _with_rise(growth, seen, ruling.rise)
     if rule.verdict == "stable":
         return replace(growth, least_visible_rate_per_second=_least_visible_rate(seen))
-    if growth.episodes:
-        main = growth.largest_episode
+    main = growth.largest_episode if growth.episodes else None
+    # What it loaded at the start did not kill it.
+    if main and not (clues.killed and main.start_seconds <= window.wall(seen.started_seconds) and seen.jump):
         rate = main.amount / main.working_seconds
         return replace(
             growth,

@@ -9,13 +9,17 @@ from jobmem_analysis.verdict.floor import Floor, stretches
 from jobmem_analysis.verdict.window import Window
 
 
-def final_jump(window: Window, limit: int | None) -> Jump | None:
-    """Its last rise, if that was sudden. It may have come after the last sample."""
+def final_jump(window: Window, limit: int | None, within_seconds: float = 0.0) -> Jump | None:
+    """Its last rise, if that was sudden. It may have come after the last sample.
+
+    `within_seconds` is how long it is known to have taken, on a machine that held it up.
+    """
     t, y = window.seconds, window.values
     if len(t) < limits.RISE_POINTS:
         return None
     interval = median(np.diff(t[-limits.RISE_POINTS :]))
     reach = max(min(limits.JUMP_SECONDS, limits.LASTING_SHARE * window.span), limits.SEVERAL * interval)
+    reach = max(reach, within_seconds + limits.SEVERAL * interval * bool(within_seconds))
     before = max(0, int(t.searchsorted(t[-1] - reach, "right")) - 1)
     level, top = median(y[: before + 1][-limits.SEVERAL :]), float(y[before:].max())
     unseen = limit is not None and top < limits.NEAR_LIMIT * limit

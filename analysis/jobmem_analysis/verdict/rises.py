@@ -57,7 +57,7 @@ def final_rise(floor: Floor, scale: limits.Scale, started_seconds: float) -> Ris
     for first in np.unique(floor.grid.searchsorted(floor.seconds[floor.edges[:-1]] - 1e-9)):
         if rise := _rise_from(floor, int(first), scale, started_seconds):
             if not rise.fading and not rise.interrupted and rise.seconds >= limits.LASTING_SHARE * span:
-                return rise
+                return _with_faster_start(rise, found, started_seconds)
             found.append(rise)
     return min(found, key=lambda rise: rise.fading, default=None)
 
@@ -70,6 +70,19 @@ class _Tail(NamedTuple):
     seconds: Floats
     values: Floats
     line: Slope
+
+
+def _with_faster_start(rise: Rise, longer: list[Rise], started_seconds: float) -> Rise:
+    """Growth that set in after start-up and then slowed, as copying a growing array does, began there."""
+    for each in longer:
+        if (
+            each.fading
+            and not each.interrupted
+            and each.onset_seconds > started_seconds
+            and each.rate < 2 * rise.rate
+        ):
+            return replace(rise, onset_seconds=each.onset_seconds, amount=each.amount)
+    return rise
 
 
 def _tail(floor: Floor, first: int) -> _Tail:

@@ -55,23 +55,21 @@ def _refused(seen: Evidence) -> Ruling | None:
 
 
 def _one_call(seen: Evidence) -> Ruling | None:
-    rise, jump, wall = seen.rise, seen.jump, seen.window.wall
-    if jump and jump.seconds >= limits.RISE_SECONDS:
-        start, rise = jump.start_seconds, None
-    elif rise and not rise.fading and not seen.clues.running:
-        start = wall(rise.onset_seconds)
-    else:
-        return None
-    if inside.in_one_call(seen.clues, start, seen.window.wall_seconds[-1], brief=rise is None):
-        return Ruling("All the growth came inside one call, so it is what that call needs.", rise)
-    return None
+    jump, clues, end = seen.jump, seen.clues, seen.window.wall_seconds[-1]
+    reason = "All the growth came inside one call, so it is what that call needs."
+    if not jump:
+        return None if seen.call_start is None else Ruling(reason, seen.rise)
+    gradual = inside.unhindered_seconds(clues, jump.start_seconds, end) >= limits.RISE_SECONDS
+    return (
+        Ruling(reason) if gradual and inside.in_one_call(clues, jump.start_seconds, end, brief=True) else None
+    )
 
 
 def _jump(seen: Evidence) -> Ruling | None:
     if not seen.jump or seen.steps_to_kill >= limits.SEVERAL:
         return None
     jumped = max(seen.clues.limit or 0, seen.window.values.max()) - seen.jump.from_bytes
-    if seen.rise and seen.is_lasting and seen.rise.amount > jumped:
+    if seen.rise and seen.is_lasting and seen.rise.amount > jumped and not seen.is_held_up_jump:
         return None
     return Ruling("One sudden need took it to the limit, not a gradual growth.")
 

@@ -87,6 +87,13 @@ def test_a_leak_that_a_spike_finished_is_a_leak_with_a_jump():
     )
 
 
+@pytest.mark.parametrize(("cores", "mechanism"), [(1, "one-call"), (0.01, "spike")])
+def test_a_busy_machine_does_not_turn_a_spike_into_growth(cores, mechanism):
+    seen = at_line(3, 0, 300) + at_line(4, 300, 600, 1)
+    diagnosis = job(100 + LATE, "oom-kill", limit_mib=400, stacks=seen, columns={"cpu_seconds": cores * T})
+    assert diagnosis.mechanism == mechanism
+
+
 def test_a_loop_that_stands_at_one_line_is_not_one_call():
     seen = at_line(3, 0, 300) + at_line(4, 300, 600, 1, in_loop=True)
     assert job(100 + LATE, "oom-kill", limit_mib=400, stacks=seen).verdict == "leak"

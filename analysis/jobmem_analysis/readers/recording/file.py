@@ -98,7 +98,9 @@ class _Tables:
             self.end = end_of(record)
         elif "refused" in record:
             asked = record["size_bytes"]
-            self.refusal = Refusal(str(record["refused"]), None if asked is None else int(_number(asked)))
+            self.refusal = Refusal(
+                str(record["refused"]), asked if type(asked) is int and asked > 0 else None
+            )
         elif "if_cut_off" in record:
             self.if_cut_off = if_cut_off_of(record)
 

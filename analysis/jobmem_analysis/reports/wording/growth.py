@@ -148,7 +148,8 @@ def jump_lines(node: NodeDiagnosis) -> list[str]:
 
 def sensitivity_lines(node: NodeDiagnosis) -> list[str]:
     rate = node.least_visible_rate_per_second
-    return [f"none that lasts; a leak of {size_rate(rate)} or more would have shown"] if rate else []
+    where = " in host memory" if node.peak_held_bytes and gpu_lines(node) else ""
+    return [f"none that lasts{where}; a leak of {size_rate(rate)} or more would have shown"] if rate else []
 
 
 def gpu_lines(node: NodeDiagnosis) -> list[str]:
