@@ -1,6 +1,7 @@
 """Logins, TLS and prefixes on real Prometheus; a stand-in gives the answers of Thanos, Mimir and proxies."""
 
 import json
+import socket
 import subprocess
 import threading
 import traceback
@@ -11,6 +12,7 @@ import pytest
 import yaml
 
 from jobmem_analysis.readers.prometheus import check_server, read_prometheus
+from jobmem_analysis.readers.prometheus.client import api
 from jobmem_exporter.base.errors import InputError, JobmemError, NotFoundError, ServiceError
 from tests.support import free_port, need
 from tests.support.prometheus import prometheus
@@ -146,3 +148,29 @@ def test_a_bad_url_is_not_repeated(url):
 def test_a_bad_setting_is_named_but_not_repeated(gateway, monkeypatch, name, value):
     monkeypatch.setenv(f"JOBMEM_PROMETHEUS_{name}", value)
     assert f"JOBMEM_PROMETHEUS_{name}" in failure(gateway.url, JobmemError)
+
+
+def test_thanos_is_asked_for_less_when_its_limit_is_violated(gateway):
+    gateway.status = 422
+    gateway.body = {"status": "error", "error": "failed to send samples: limit 1000 violated (got 1200)"}
+    assert "limit 1000 violated" in failure(gateway.url)
+    first, second = (parse_qs(address.query)["query"][0] for address, _ in gateway.asked[:2])
+    assert "[2592001s]" in first and "[1296001s]" in second
+
+
+def test_a_server_that_trickles_meets_the_deadline(monkeypatch):
+    def trickle():
+        with server.accept()[0] as client:
+            client.sendall(b"HTTP/1.0 200 OK\r\n\r\n")
+            while not over.wait(0.1):
+                client.sendall(b" ")
+
+    monkeypatch.setattr(api, "_BODY_SECONDS", 0)
+    monkeypatch.setenv("JOBMEM_PROMETHEUS_TIMEOUT", "1s")
+    over = threading.Event()
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        threading.Thread(target=trickle, daemon=True).start()
+        try:
+            assert "no answer in 1 s" in failure(f"http://127.0.0.1:{server.getsockname()[1]}")
+        finally:
+            over.set()

@@ -2,8 +2,12 @@
 
 import json
 import re
+import threading
 import time
+from collections.abc import Callable
+from concurrent.futures import Future, wait
 from dataclasses import dataclass
+from functools import partial
 from textwrap import shorten
 from typing import Any
 from urllib.parse import urlencode
@@ -17,6 +21,8 @@ _CONNECT_SECONDS = 10
 # Requests are kept small, so a server that is silent for this long is not about to answer.
 ANSWER_SECONDS = 60
 _SLOWEST_BYTES_PER_SECOND = 500_000
+# What the largest piece takes at that speed.
+_BODY_SECONDS = 15
 # Every proxy passes GET, but some refuse a request line of more than 4 KiB.
 _LONGEST_GET = 4000
 _TOO_MUCH = re.compile(
@@ -72,7 +78,8 @@ def _send(settings: Settings, fields: list[tuple[str, str]], patience: Patience)
     try:
         if patience.left_seconds <= 0:
             raise requests.ReadTimeout
-        return settings.session.request(
+        request = partial(
+            settings.session.request,
             "GET" if short else "POST",
             f"{settings.url}/api/v1/query",
             params=settings.parameters + (fields if short else []),
@@ -81,6 +88,7 @@ def _send(settings: Settings, fields: list[tuple[str, str]], patience: Patience)
             verify=settings.authority,
             allow_redirects=False,  # They would carry tenant headers and keys to wherever they lead.
         )
+        return _within(patience.left_seconds + _BODY_SECONDS, request)
     except requests.exceptions.SSLError as error:
         problem = f"TLS failed: {_cause(error)}"
         advice = f"Set {PREFIX}CA for a private authority, or {PREFIX}CERT and _KEY for a client certificate."
@@ -91,6 +99,22 @@ def _send(settings: Settings, fields: list[tuple[str, str]], patience: Patience)
         problem = _cause(error)
         advice = "Check the URL, and that the server runs and can be reached from this host."
     raise ServiceError(f"Cannot reach Prometheus at {settings.url} ({problem}). {advice}")
+
+
+def _within(seconds: float, request: Callable[[], requests.Response]) -> requests.Response:
+    """The timeouts of requests start afresh with each byte, so a server that trickles never meets them."""
+    outcome: Future[requests.Response] = Future()
+
+    def send() -> None:
+        try:
+            outcome.set_result(request())
+        except Exception as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=send, daemon=True).start()
+    if not wait([outcome], seconds).done:
+        raise requests.ReadTimeout
+    return outcome.result()
 
 
 def _cause(error: BaseException) -> str:
