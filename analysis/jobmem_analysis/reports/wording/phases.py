@@ -13,7 +13,7 @@ _MOST_PHASES, _MOST_IN_A_LINE = 6, 4
 _LEAST_SHARE = 0.005
 # Phases that nobody marked are worth a line in a healthy job's report if their peaks differ by this factor.
 _TELLING_FACTOR = 1.25
-_LONG_SHARE = 0.1
+_LARGE_SHARE = 0.1
 PHASE_HEADINGS = ("Phase", "Peak held", "Net growth", "Lasted", "Times", "Peak was")
 
 
@@ -31,7 +31,7 @@ def named(visit: Visit) -> str:
 
 def phase_lines(node: NodeDiagnosis) -> list[str]:
     """One line for a healthy job, and otherwise one for each phase."""
-    phases = itemised(node.phases, _MOST_IN_A_LINE)
+    phases = itemised(_notable(node.phases), _MOST_IN_A_LINE)
     if len(phases) < 2 and not any(map(which_visit, phases)):
         return death_lines(node)
     top = max(phase.peak_bytes for phase in phases)
@@ -42,7 +42,7 @@ def phase_lines(node: NodeDiagnosis) -> list[str]:
         )
         return [*death_lines(node), *(_line(phase, top) for phase in shown), *more]
     seconds = sum(phase.seconds for phase in phases)
-    lowest = min((phase.peak_bytes for phase in phases if phase.seconds >= _LONG_SHARE * seconds), default=0)
+    lowest = min((phase.peak_bytes for phase in phases if phase.seconds >= _LARGE_SHARE * seconds), default=0)
     if not node.track.marks and top < _TELLING_FACTOR * lowest:
         return []
     parts = []
@@ -50,6 +50,19 @@ def phase_lines(node: NodeDiagnosis) -> list[str]:
         details = ", ".join(filter(None, [which_visit(phase), growth_text(phase.growth_bytes, top, "net ")]))
         parts.append(f"{phase.name} {size(phase.peak_bytes)}" + (f" ({details})" if details else ""))
     return ["peaks: " + "; ".join(parts)]
+
+
+def _notable(phases: Sequence[Phase]) -> list[Phase]:
+    """Not the brief ones that nobody marked, unless they hold the peak or much of the growth."""
+    seconds, top = sum(each.seconds for each in phases), max((each.peak_bytes for each in phases), default=0)
+    return [
+        phase
+        for phase in phases
+        if phase.visits[0].source == "mark"
+        or phase.seconds >= _LARGE_SHARE * seconds
+        or abs(phase.growth_bytes) >= 2 * _LARGE_SHARE * top
+        or phase.peak_bytes == top
+    ]
 
 
 def itemised(phases: Sequence[Phase], most: float = math.inf) -> Sequence[Phase]:
