@@ -110,15 +110,24 @@ def _during(censuses: list[Contents], start_s: float, end_s: float) -> Contents 
     for each in within:
         grown[each.pid] += round(each.gained_bytes)
     latest = next(each for each in reversed(within) if 2 * grown[each.pid] >= max(grown.values()))
-    alike = [each for each in reversed(within) if _main_part(each) == _main_part(latest)]
+    alike = [each for each in reversed(within) if _are_alike(each, latest)]
     return next((each for each in alike if _traced_share(each) > 1 - _MAIN_SHARE), None) or max(
         alike, key=_traced_share
     )
 
 
-def _main_part(contents: Contents) -> int:
-    in_use = contents.python_bytes + contents.malloc_bytes
-    return int(np.argmax([in_use, contents.free_bytes, contents.outside_bytes]))
+def _are_alike(one: Contents, other: Contents) -> bool:
+    """In their largest part, and if that is `malloc`'s, in having a common block size."""
+    parts = [
+        np.argmax([each.malloc_bytes, each.python_bytes, each.free_bytes, each.outside_bytes])
+        for each in (one, other)
+    ]
+    if parts[0] != parts[1]:
+        return False
+    pairs = [(a, b) for a in one.blocks[:2] for b in other.blocks[:2]] if parts[0] == 0 else []
+    return not pairs or any(
+        a.least_bytes <= 2 * b.most_bytes and b.least_bytes <= 2 * a.most_bytes for a, b in pairs
+    )
 
 
 def _traced_share(contents: Contents) -> float:

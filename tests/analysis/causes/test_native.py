@@ -12,7 +12,7 @@ from jobmem_analysis.causes.native import explain_contents, retention
 from jobmem_analysis.model.diagnosis import Finding
 from jobmem_analysis.model.growth import Episode, Growth
 from jobmem_analysis.model.inspection import Inspection
-from jobmem_analysis.model.inspection.contents import Contents, JvmHeap, Trail
+from jobmem_analysis.model.inspection.contents import BlockSize, Contents, JvmHeap, Trail
 from jobmem_analysis.model.run import Track
 from jobmem_analysis.readers.recording.inspection import read_inspection
 from jobmem_analysis.reports.wording.contents import contents_lines
@@ -54,6 +54,11 @@ def mechanism(*contents, growth=LEAK, **rest):
 )
 def test_native_is_said_only_on_evidence(contents, expected):
     assert mechanism(contents) == expected
+
+
+def test_a_search_among_other_blocks_says_nothing_of_these():
+    start_up = replace(BLOCKS, since_s=2, time_s=8, blocks=(BlockSize(40, 120, 9, GAIN),), trails=LOST)
+    assert mechanism(start_up, replace(BLOCKS, blocks=(BlockSize(MIB, MIB, 20, GAIN),))) is None
 
 
 def test_a_census_from_before_the_onset_says_nothing_of_the_leak():

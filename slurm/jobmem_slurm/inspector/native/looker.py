@@ -22,8 +22,6 @@ _LEAST_GAIN_BYTES = 2 * MIB
 _LEAST_RESIDENT_BYTES = 48 * MIB
 # New pages count once they have stayed this long.
 _LEAST_SECONDS = 1.5
-# A census, a search, and a census of a level process each wait until its age has grown by these factors.
-_CENSUS_AGE, _SEARCH_AGE, _LEVEL_AGE = 1.25, 1.8, 2.0
 _LONGEST_WAIT_SECONDS = 1800
 
 
@@ -39,7 +37,7 @@ class ContentsLooker:
         self._target = target
         self._things: Things | None = None
         self._chance = random.Random(target.pid)
-        self._born_s = 0.0
+        self._born_s = self._level_s = 0.0
         self._base: _Reading | None = None
         self._last: _Reading | None = None
         self._census: Iterator[Record | None] | None = None
@@ -61,17 +59,16 @@ class ContentsLooker:
         look.unfinished = bool(self._census or self._search)
 
     def _is_due(self, look: Look) -> bool:
+        """The inspector's rounds thin out by themselves. A turn between them is only for unfinished work."""
         if self._last is None:
             self._born_s = look.time_s
             return True
-        if look.time_s < max(self._last.time_s + _LEAST_SECONDS, self._after(self._last.time_s, _CENSUS_AGE)):
+        if look.time_s < self._last.time_s + _LEAST_SECONDS:
             return False
-        moved = abs(look.held_bytes - self._last.held_bytes) >= _LEAST_GAIN_BYTES / 2
+        if abs(look.held_bytes - self._last.held_bytes) >= _LEAST_GAIN_BYTES / 2:
+            return True
         is_large = look.held_bytes >= _LEAST_RESIDENT_BYTES
-        return moved or self._was_growing or (is_large and look.time_s >= self._next_level_s)
-
-    def _after(self, time_s: float, age: float) -> float:
-        return time_s + min((age - 1) * (time_s - self._born_s), _LONGEST_WAIT_SECONDS)
+        return (self._was_growing and not self._search) or (is_large and look.time_s >= self._next_level_s)
 
     def _take_census(self, look: Look) -> Iterator[Record | None]:
         memory, python = self._target.memory, self._target.python
@@ -79,18 +76,20 @@ class ContentsLooker:
         now = _Reading(look.time_s, look.held_bytes, Pages.resident(memory), modules)
         base, last, self._last = self._base, self._last, now
         if not base or not last or now.modules - last.modules > _FEW_IMPORTS:
-            self._base = now
+            self._base, self._search, self._level_s, self._next_search_s = now, None, now.time_s, 0.0
             return
         gained = (last.pages - base.pages) & now.pages
         has_gained = gained.size_bytes >= _LEAST_GAIN_BYTES * gained.stride
         rise_bytes = max((now.pages - last.pages).size_bytes, now.held_bytes - last.held_bytes)
         had_grown, self._was_growing = self._was_growing, rise_bytes >= _LEAST_GAIN_BYTES / 2
+        if not self._was_growing and not had_grown and not has_gained:
+            self._search, self._level_s, self._next_search_s = None, now.time_s, 0.0
         if not has_gained:
             gained = Pages({}, 1)
             is_due = had_grown or now.time_s >= self._next_level_s
             if self._was_growing or not is_due or now.pages.size_bytes < _LEAST_RESIDENT_BYTES:
                 return
-        self._next_level_s = self._after(now.time_s, _LEVEL_AGE)
+        self._next_level_s = _later(now.time_s, self._born_s)
         things = self._things = self._things or Things(self._target)
         new = yield from self._look_up(things, gained, _NEW_ADDRESSES)
         whole = parts_of((yield from self._look_up(things, now.pages, _OLD_ADDRESSES)), now.pages.size_bytes)
@@ -114,10 +113,9 @@ class ContentsLooker:
         if has_gained:
             self._base = last
         in_use = [each for each in new if each and each.block.allocator != "other" and not each.block.free]
-        if not self._was_growing:
-            self._search = self._search if has_gained else None
-        elif 3 * len(in_use) >= len(new) > 0 and now.time_s >= self._next_search_s and not self._search:
-            self._next_search_s = self._after(now.time_s, _SEARCH_AGE)
+        is_due = self._was_growing and now.time_s >= self._next_search_s and not self._search
+        if is_due and 3 * len(in_use) >= len(new) > 0:
+            self._next_search_s = _later(now.time_s, self._level_s)
             self._search = _Following(things, self._chance.sample(in_use, min(_TRAILS, len(in_use))), until_s)
 
     def _look_up(self, things: Things, pages: Pages, count: int) -> Generator[None, None, list[Thing | None]]:
@@ -145,6 +143,11 @@ class _Following:
             self._written = ends
             yield {"until": self._until_s, "trails": results}
         return finished
+
+
+def _later(time_s: float, since_s: float) -> float:
+    """When something is next due that waits for as long again as has passed."""
+    return time_s + min(time_s - since_s, _LONGEST_WAIT_SECONDS)
 
 
 def _work_on(steps: Iterator[Record | None], look: Look) -> Generator[Record, None, bool]:

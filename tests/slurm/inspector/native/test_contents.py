@@ -37,11 +37,11 @@ extern "C" void step() {
 """
 
 
-def records_of(*arguments, python=sys.executable):
+def records_of(*arguments, python=sys.executable, times_s=TIMES_S):
     records = []
     with opened(JOB, *arguments, python=python) as (job, target):
         looker = ContentsLooker(target)
-        for step, time_s in enumerate(TIMES_S):
+        for step, time_s in enumerate(times_s):
             print(file=job.stdin, flush=True)
             job.stdout.readline()
             looked = look_at(target, looker, time_s, held_bytes=4 * MIB * step, cpu_seconds=60)
@@ -110,6 +110,12 @@ def test_buffers_are_not_called_native_until_the_search_has_shown_whose_they_are
     )
     assert explanation.mechanism is None
     assert "did not finish" in text
+
+
+def test_a_leak_that_begins_after_a_quiet_day_is_counted_at_once():
+    records = records_of("missing_free", times_s=(0, 86_400, 86_402, 86_404))
+    last = read_inspection(records).contents[-1]
+    assert (last.since_s, last.time_s) == (86_400, 86_402)
 
 
 def test_no_data_value_is_written():
