@@ -29,7 +29,9 @@ def titled_stacks(node: NodeDiagnosis) -> list[tuple[str, list[FrameRow]]]:
             )
             for frame in stack.frames[first:]
         )
-        alike.setdefault((stack.pid, rows), []).append(stack)
+        same = alike.setdefault((stack.pid, rows), [])
+        # A kill is at the peak, so there is no need to say both.
+        same[:] = [*(each for each in same if (each.moment, stack.moment) != ("peak", "kill")), stack]
     return [
         (f"{' and '.join(map(_moment, stacks)).capitalize()} (PID {pid})", list(rows))
         for (pid, rows), stacks in alike.items()
