@@ -4,12 +4,13 @@ import argparse
 import collections
 import multiprocessing
 import time
+from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 
 import jobmem
 
-WORKERS = 4
+WORKERS, STEPS = 4, 50
 cache = collections.OrderedDict()
 
 
@@ -20,14 +21,6 @@ def load(index, cache_size):
     time.sleep(0.1)
 
 
-def work(number, steps, cache_size, barrier, epochs):
-    for epoch in range(epochs):
-        barrier.wait()
-        for step in range(steps):
-            load((epoch * steps + step) * WORKERS + number, cache_size)
-        barrier.wait()
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--epochs", type=int, default=8)
@@ -35,19 +28,14 @@ def main():
     args = parser.parse_args()
 
     weights = np.ones((4096, 4096), np.float32)
-    forking = multiprocessing.get_context("fork")
-    barrier = forking.Barrier(WORKERS + 1, timeout=15)
-    for number in range(WORKERS):
-        forking.Process(
-            target=work, args=(number, 50, args.cache_size, barrier, args.epochs), daemon=True
-        ).start()
-    for epoch in range(1, args.epochs + 1):
-        jobmem.mark(f"epoch {epoch}")
-        barrier.wait()
-        barrier.wait()
-        validation = weights[:2048] + epoch
-        time.sleep(1)
-        del validation
+    with ProcessPoolExecutor(WORKERS, multiprocessing.get_context("fork")) as pool:
+        for epoch in range(1, args.epochs + 1):
+            jobmem.mark(f"epoch {epoch}")
+            samples = range(epoch * WORKERS * STEPS, (epoch + 1) * WORKERS * STEPS)
+            list(pool.map(load, samples, [args.cache_size] * len(samples), chunksize=STEPS))
+            validation = weights[:2048] + epoch
+            time.sleep(1)
+            del validation
 
 
 if __name__ == "__main__":

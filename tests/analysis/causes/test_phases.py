@@ -212,7 +212,7 @@ def test_a_healthy_report_gives_the_peaks_in_one_line_and_json_gives_each_visit(
 
 
 def test_a_kill_names_its_phase():
-    track = job((40, 100, ""), (1, 590, ""), marks=[(0, "train"), (38, "save checkpoint")])
+    track = job((40, 100, ""), (1, 590, ""), marks=[(0, "train"), (38, "save checkpoint"), (41, "tidy up")])
     rows = track.job.assign(limit_bytes=600 * MIB, oom_kills=[0] * 40 + [1])
     assert 'it ran out of memory in "save checkpoint"' in str(reported(replace(track, job=rows), "oom-kill"))
 

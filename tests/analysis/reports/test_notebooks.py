@@ -32,7 +32,7 @@ def execute(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("name", "printed"),
     [
-        ("1-post-mortem", "leak of anon memory, ending in oom-kill\n"),
+        ("1-post-mortem", "MiB/min, kept by cache at train.py:18\n"),
         (
             "2-cache-shared-memory-or-leak",
             "page-cache: stable\nshared-memory: leak shmem\nkept-results: leak anon\n",

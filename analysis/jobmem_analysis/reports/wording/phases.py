@@ -103,9 +103,8 @@ def death_lines(node: NodeDiagnosis) -> list[str]:
     times, kills = values(node.track.job, "time_s"), kill_rows(node.track)
     if not node.out_of_memory or not len(times):
         return []
-    # The last row may be older than the last mark.
-    seconds = float(times[kills[0]]) if kills and kills[0] < len(times) - 1 else math.inf
-    visit = visit_at(node.phases, seconds)
+    # What outlives the kill may go on to other phases.
+    visit = visit_at(node.phases, float(times[kills[0]]) if kills else math.inf)
     return (
         [f"it ran out of memory in {named(visit)}, which began {duration(visit.start_seconds)} in"]
         if visit
