@@ -82,7 +82,8 @@ class Ledger:
 
     def fastest(self, places: dict[int, Place]) -> list[Place]:
         """The few whose own contents have lately grown most, by each measure."""
-        holders = [place for place in self._settled(places) if place.rises]
+        # One change is most often a variable that was given another object.
+        holders = [place for place in self._settled(places) if len(self.history[place.key]) > 2]
         chosen: dict[int, Place] = {}
         for measure, least in _LEAST.items():
             rising = [(self._own_rise(place, measure), place.key) for place in holders]
