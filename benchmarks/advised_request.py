@@ -87,6 +87,7 @@ def record(run_id, command, environment, shared):
         "-m",
         "jobmem",
         "run",
+        "--no-explain",
         "--run-id",
         run_id,
         "--",
@@ -176,9 +177,9 @@ def main():
     if options.v2:
         sys.exit(in_the_virtual_machine([word for word in sys.argv[1:] if word != "--v2"]))
     jobs = {
-        n: s for n, s in (JOBS | HUGETLB if options.hugetlb else JOBS).items() if re.search(options.only, n)
+        n: s for n, s in (HUGETLB | JOBS if options.hugetlb else JOBS).items() if re.search(options.only, n)
     }
-    print(f"{'MiB':32}{'Peak':>6}{'Request':>9}{'Finishes':>10}{'Least':>8}{'Ratio':>7}")
+    print(f"{'MiB':32}{'Peak':>6}{'Request':>9}{'Finishes':>10}{'Least':>8}{'Ratio':>7}", flush=True)
     with tempfile.TemporaryDirectory(dir=options.folder) as folder, tempfile.TemporaryDirectory() as runs:
         os.environ["JOBMEM_DIR"], program = runs, sized_jobs.build(runs)
         with ThreadPoolExecutor(options.at_once) as pool:

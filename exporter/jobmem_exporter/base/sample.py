@@ -78,8 +78,9 @@ class ShmSample(NamedTuple):
 class Charge(NamedTuple):
     """All that a cgroup is charged for, page cache included."""
 
-    now_bytes: int
     peak_bytes: int
+    fallen_bytes: int
+    """How far below the peak it is, if that has risen since the reading before."""
     faults: int
 
 

@@ -55,7 +55,7 @@ class Corrections:
             if cgroup.version == 2:
                 overhead_bytes = 0
             elif self._buffers:
-                overhead_bytes += self._buffers.held_bytes(cgroup.v1_kernel_bytes() - overhead_bytes, files)
+                overhead_bytes += self._buffers.held_bytes(cgroup, overhead_bytes, files)
         return Correction(
             by_pid,
             huge_bytes - sum(given_back.values()),

@@ -42,10 +42,17 @@ class GivenBack:
         self, processes: list[Process], shares: dict[int, Share], marked_bytes: int | None
     ) -> dict[int, int]:
         """By PID. `marked_bytes` is the most that there can be, where the job's own cgroup says."""
-        if marked_bytes is not None and marked_bytes < _NOTABLE_BYTES:
+        if marked_bytes is None:
+            seen = (pid for pid, share in shares.items() if share.given_back_bytes >= _NOTABLE_BYTES)
+            pids = {*seen, *self._looks}
+        elif marked_bytes >= _NOTABLE_BYTES:
+            pids = {pid for pid, _, sizes in processes if sizes.anon_bytes >= _NOTABLE_BYTES}
+        else:
+            pids = set()
+        if not pids:
             self._looks, self._total_bytes, self.lately_held_bytes = {}, 0, 0
             return {}
-        suspects = [p for p in processes if p.pid in shares and self._is_suspect(p, shares, marked_bytes)]
+        suspects = [process for process in processes if process.pid in pids and process.pid in shares]
         now = time.monotonic()
         self._looks = {p.pid: self._looks[p.pid] for p in suspects if p.pid in self._looks}
         for process in sorted(suspects, key=self._looked_at):
@@ -63,11 +70,6 @@ class GivenBack:
         reused = sum(amount for pid, amount in amounts.items() if self._looks[pid].reuses)
         self.lately_held_bytes, self._total_bytes = max(reused, total - self._total_bytes), total
         return amounts
-
-    def _is_suspect(self, process: Process, shares: dict[int, Share], marked_bytes: int | None) -> bool:
-        if marked_bytes is not None:
-            return process.sizes.anon_bytes >= _NOTABLE_BYTES
-        return process.pid in self._looks or shares[process.pid].given_back_bytes >= _NOTABLE_BYTES
 
     def _looked_at(self, process: Process) -> float:
         return self._looks[process.pid].at if process.pid in self._looks else -float("inf")

@@ -2,6 +2,7 @@
 
 from jobmem_exporter.base.units import KIB, MIB
 from jobmem_exporter.sources import node
+from jobmem_exporter.sources.cgroup import Cgroup
 from jobmem_exporter.sources.proc import Process, read_mapped_files
 
 # The kernel's stack and record for each further thread.
@@ -24,12 +25,14 @@ class Buffers:
     def __init__(self) -> None:
         self._files = self._lump_bytes = self._bytes = 0
 
-    def held_bytes(self, lump_bytes: int, files: int) -> int:
-        opened_bytes = (files - self._files) * _BYTES_PER_DESCRIPTOR
-        if self._files:
-            self._bytes += min(opened_bytes, max(0, lump_bytes - self._lump_bytes))
-        self._bytes = max(0, min(self._bytes, lump_bytes))
-        self._files, self._lump_bytes = files, lump_bytes
+    def held_bytes(self, cgroup: Cgroup, overhead_bytes: int, files: int) -> int:
+        if files != self._files or self._bytes:
+            lump_bytes = cgroup.v1_kernel_bytes() - overhead_bytes
+            opened_bytes = (files - self._files) * _BYTES_PER_DESCRIPTOR
+            if self._files:
+                self._bytes += min(opened_bytes, max(0, lump_bytes - self._lump_bytes))
+            self._bytes = max(0, min(self._bytes, lump_bytes))
+            self._files, self._lump_bytes = files, lump_bytes
         return self._bytes
 
 

@@ -27,8 +27,8 @@ from jobmem_exporter.sources.rereading import Rereader
 
 # Less than this is locks and semaphores, whose owners a brief sampler does not look for.
 _NOTABLE_SHMEM_BYTES = MIB
-# It reads limits again when the job's size has moved by about this much, or after this long.
-_LIMIT_STEP_BYTES, _LIMIT_SECONDS = 16 * MIB, 60
+# Limits are read again when the job's size has moved by about this much, or after this long.
+_LIMIT_STEP_BYTES, _LIMIT_SECONDS, _RECORDED_LIMIT_SECONDS = 16 * MIB, 60, 5
 _LAUNCHER = "/jobmem_exporter/launch.py"
 _INSPECTOR_NAME = f"{HELPER_NAME_PREFIX}inspector"[:15]  # The kernel keeps no more of a name.
 
@@ -56,11 +56,6 @@ def _sweeping(share: float) -> Budget:
     return Budget(0.0, 0.0, 0.0) if os.nice(0) > 0 else Budget(share, 0.05, 0.2)
 
 
-def _charge(cgroup: Cgroup, account: Account) -> Charge | None:
-    now_bytes, peak_bytes = cgroup.charged_bytes(), cgroup.peak_charged_bytes()
-    return Charge(now_bytes, peak_bytes, account.faults) if now_bytes and peak_bytes else None
-
-
 class _Known(NamedTuple):
     """What is read once for each exec."""
 
@@ -84,7 +79,7 @@ class Sampler:
         self._brief, self._rereader = brief, Rereader(root, brief)
         self._inherited_bytes: dict[ProcessIdentity, int] = {}
         self._limit: tuple[object, int | None] = None, None
-        self._inspector_bytes = 0
+        self._inspector_bytes = self._peak_charged_bytes = 0
         self._known: dict[int, _Known] = {}
         self._identities: dict[int, ProcessIdentity] = {}
         self._top_cpu_seconds: dict[tuple[int, int], float] = {}
@@ -97,7 +92,7 @@ class Sampler:
         account = cgroup.account() if cgroup and own else None
         memory = account.memory if account else None
         # Read next, so that the job has had no time to move.
-        charge = _charge(cgroup, account) if cgroup and account and not self._brief else None
+        charge = self._charge(cgroup, account) if cgroup and account and not self._brief else None
         swapping = not memory or memory.swap_bytes != 0
         processes = self._read(pids, swapping or node.has_huge_page_pool())
         files = {process.pid: proc.count_files(process.pid, self._root) for process in processes}
@@ -164,12 +159,20 @@ class Sampler:
             samples,
             "cgroup" if memory else "processes",
             faults,
-            0 if self._brief else sum(stat.reaped_faults for _, stat, _ in processes),
+            0 if self._brief else sum([stat.reaped_faults for _, stat, _ in processes]),
             charge,
             correction.lately_held_bytes,
             correction.uncharged_bytes,
             totals.held_bytes - correction.uncharged_bytes - memory.held_bytes if memory else 0,
         )
+
+    def _charge(self, cgroup: Cgroup, account: Account) -> Charge | None:
+        before, peak_bytes = self._peak_charged_bytes, cgroup.peak_charged_bytes()
+        if not peak_bytes:
+            return None
+        self._peak_charged_bytes = peak_bytes
+        now_bytes = cgroup.charged_bytes() if peak_bytes > before else None
+        return Charge(peak_bytes, peak_bytes - (now_bytes or peak_bytes), account.faults)
 
     def _added_up(self, processes: list[Process], shares: dict[int, Share], segment_bytes: int) -> Memory:
         return Memory(
@@ -182,8 +185,9 @@ class Sampler:
 
     def _limit_bytes(self, cgroup: Cgroup, held_bytes: int, folders: list[str]) -> int | None:
         """Which limit binds changes only with the job's steps and its size, or by an admin's hand."""
-        situation = (folders, held_bytes // _LIMIT_STEP_BYTES, time.monotonic() // _LIMIT_SECONDS)
-        if not self._brief or situation != self._limit[0]:
+        period_seconds = _LIMIT_SECONDS if self._brief else _RECORDED_LIMIT_SECONDS
+        situation = (folders, held_bytes // _LIMIT_STEP_BYTES, time.monotonic() // period_seconds)
+        if situation != self._limit[0]:
             self._limit = situation, cgroup.binding_limit_bytes(held_bytes, folders)
         return self._limit[1]
 

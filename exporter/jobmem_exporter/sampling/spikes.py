@@ -9,6 +9,7 @@ from jobmem_exporter.sources.pagemap import PAGE_BYTES
 _MARK_TOLERANCE = 1.02
 # Less than this is the slack in those counters.
 _LEAST_BYTES = 2 * MIB
+_LEAST_FAULTS = _LEAST_BYTES // PAGE_BYTES
 # The node's count of huge pages is slow to read, and an old one only makes the bound looser.
 _READINGS_PER_COUNT = 16
 
@@ -17,6 +18,7 @@ class Spikes:
     def __init__(self) -> None:
         self._before: Sample | None = None
         self._earlier: dict[tuple[int, int], ProcessUsage] = {}
+        self._faults: dict[int, int] = {}
         self._highest_mark_bytes = 0
         # The most that children who came and went between two readings touched, and what was held then.
         self._reaped = (0, 0)
@@ -29,15 +31,20 @@ class Spikes:
         Processes that spiked between the same two readings are taken to have done so together, as they
         may on another run.
         """
-        missed = sum(self._of_process(sample, identity, usage) for identity, usage in sample.processes)
-        missed = max(missed, self._of_cgroup(sample))
+        missed, earlier = 0, {}
+        for identity, usage in sample.processes:
+            key = identity.pid, identity.start_ticks
+            earlier[key], before = usage, self._earlier.get(key)
+            if not before or usage.peak_bytes > before.peak_bytes:
+                self._highest_mark_bytes = max(self._highest_mark_bytes, usage.peak_bytes)
+                missed += self._of_process(sample, identity, usage, before)
+            elif sample.faults and sample.faults[key[0]] - self._faults.get(key[0], 0) > _LEAST_FAULTS:
+                missed += self._of_process(sample, identity, usage, before)
         if sample.charge:
-            missed = min(missed, max(0, sample.charge.peak_bytes - sample.charged_bytes))
+            missed = max(missed, self._of_cgroup(sample)) if sample.charge.fallen_bytes else missed
+            missed = missed and min(missed, max(0, sample.charge.peak_bytes - sample.charged_bytes))
         self._note_reaped(sample)
-        self._before = sample
-        self._earlier = {identity[:2]: usage for identity, usage in sample.processes}
-        marks = (usage.peak_bytes for usage in self._earlier.values())
-        self._highest_mark_bytes = max([self._highest_mark_bytes, *marks])
+        self._before, self._earlier, self._faults = sample, earlier, sample.faults or {}
         self._readings += 1
         if not self._readings % _READINGS_PER_COUNT:
             self._huge_bytes = read_huge_fault_bytes()
@@ -66,11 +73,17 @@ class Spikes:
             spike = min(spike, after.charge.peak_bytes - self._before.charged_bytes)
         return spike if spike >= _LEAST_BYTES else 0
 
-    def _of_process(self, sample: Sample, identity: ProcessIdentity, usage: ProcessUsage) -> int:
-        earlier, spike = self._earlier.get(identity[:2]), usage.peak_bytes - _resident_bytes(usage)
+    def _of_process(
+        self, sample: Sample, identity: ProcessIdentity, usage: ProcessUsage, earlier: ProcessUsage | None
+    ) -> int:
+        spike = usage.peak_bytes - _resident_bytes(usage)
         if spike < _LEAST_BYTES:
             return 0
-        faults = self._new_faults(sample, identity.pid, known=earlier is not None)
+        faults = (
+            sample.faults[identity.pid] - (self._faults.get(identity.pid, 0) if earlier else 0)
+            if sample.faults
+            else None
+        )
         if not earlier:
             # A fork starts with its parent's size as its mark, and with few of its parent's files mapped.
             if (usage.held_bytes or 0) >= usage.anon_bytes:
@@ -87,11 +100,6 @@ class Spikes:
             return max(0, min(spike, freed + faults * PAGE_BYTES))
         return 0
 
-    def _new_faults(self, sample: Sample, pid: int, known: bool) -> int | None:
-        if not sample.faults:
-            return None
-        return sample.faults[pid] - ((self._before.faults or {}).get(pid, 0) if known and self._before else 0)
-
     def _of_cgroup(self, sample: Sample) -> int:
         """Its mark sees joint spikes and brief children, until page cache has filled the limit."""
         before = self._before
@@ -102,7 +110,7 @@ class Spikes:
         # Cache, and pages that were given back, are charged but not held. Their going is no spike.
         dropped = max(0, (before.job.cache_bytes or 0) - (sample.job.cache_bytes or 0))
         dropped += max(0, sample.unlisted_bytes - before.unlisted_bytes) if before.unlisted_bytes < 0 else 0
-        spike = sample.charge.peak_bytes - sample.charge.now_bytes - dropped
+        spike = sample.charge.fallen_bytes - dropped
         freed = before.job.held_bytes - sample.job.held_bytes
         touched = freed + (sample.charge.faults - before.charge.faults) * PAGE_BYTES
         return max(0, self._new_memory(spike, touched)) if spike >= _LEAST_BYTES else 0
