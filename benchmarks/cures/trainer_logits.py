@@ -22,7 +22,8 @@ def accuracy(output):
 
 torch.manual_seed(0)
 texts = [{"input_ids": tokens, "labels": tokens} for tokens in torch.randint(0, 30_000, (130, 16))]
-model = transformers.GPT2LMHeadModel(transformers.GPT2Config(30_000, 16, n_embd=16, n_layer=1, n_head=1))
+shape = transformers.GPT2Config(vocab_size=30_000, n_positions=16, n_embd=16, n_layer=1, n_head=1)
+model = transformers.GPT2LMHeadModel(shape)
 with tempfile.TemporaryDirectory() as folder:
     options = transformers.TrainingArguments(
         folder, per_device_eval_batch_size=1, use_cpu=True, report_to=[], disable_tqdm=True

@@ -19,7 +19,7 @@ SHORTAGES = (
     Recipe(
         "gpu-too-small",
         "gpu-memory",
-        lambda e: _is_short(e) and e.task.refusal and e.task.refusal.on_gpu,
+        lambda e: e.node.verdict != "leak" and e.task.refusal and e.task.refusal.on_gpu,
         "use a smaller batch or a larger GPU; a larger request for host memory does not help",
     ),
     Recipe(
@@ -40,6 +40,13 @@ SHORTAGES = (
         _TOO_SMALL,
         lambda e: _is_short(e) and e.mechanism == "spike",
         "ask for more, or make the step{e.at_call} work in parts or in place, so that it needs no copy",
+    ),
+    Recipe(
+        "too-small-or-leaking",
+        _TOO_SMALL,
+        lambda e: _is_short(e) and e.mechanism != "jvm-heap" and e.node.verdict == "inconclusive",
+        "run it once with much more memory: if it then levels off the request was too small, and if not, it"
+        " leaks",
     ),
     Recipe(
         "request-too-small",
