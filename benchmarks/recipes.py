@@ -4,6 +4,7 @@ python -m benchmarks.recipes [PATTERN] [--python PYTHON]
 
 PYTHON needs the libraries that the programs import, and memray. The others need g++, heaptrack, java and R.
 Where the advice is a command that finds the line, that command is run too.
+Ray is left out: as it starts it asks the cloud's metadata addresses, even with usage statistics off.
 """
 
 import argparse
@@ -30,7 +31,6 @@ RECIPES = {
     "lightning_outputs.py": "lightning-outputs",
     "matplotlib_figures.py": "matplotlib-figures",
     "dask_futures.py": "dask-futures",
-    "ray_references.py": "ray-references",
     "jax_shapes.py": "jax-recompilation",
     "pandas_concatenation.py": "pandas-concatenation",
     "h5py_datasets.py": "h5py-files",
@@ -45,7 +45,7 @@ RECIPES = {
 }
 # Each job is taken to have had this much more than its peak, so that twice the work would not fit.
 LIMIT_OVER_PEAK = 1.1
-QUIET = {"OMP_NUM_THREADS": "1", "RAY_USAGE_STATS_ENABLED": "0", "HF_HUB_DISABLE_TELEMETRY": "1"}
+QUIET = {"OMP_NUM_THREADS": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
 
 
 def command_for(source, python, folder):

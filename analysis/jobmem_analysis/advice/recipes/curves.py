@@ -32,14 +32,20 @@ SHORTAGES = (
     Recipe(
         "one-call",
         _TOO_SMALL,
-        lambda e: e.mechanism == "one-call",
-        "give the call{e.at_call} less data at a time, or ask for more",
+        lambda e: _is_short(e) and e.mechanism == "one-call",
+        "the request is too small for the call{e.at_call}: ask for more, or give it less data at a time",
+    ),
+    Recipe(
+        "large-call",
+        _TOO_SMALL,
+        lambda e: e.mechanism == "one-call" and e.node.severity in ("critical", "warning"),
+        "to need less, give the call{e.at_call} less data at a time",
     ),
     Recipe(
         "spike",
         _TOO_SMALL,
         lambda e: _is_short(e) and e.mechanism == "spike",
-        "ask for more, or make the step{e.at_call} work in parts or in place, so that it needs no copy",
+        "the request is too small for the step{e.at_call}: ask for more, or make it work in parts or in place",
     ),
     Recipe(
         "too-small-or-leaking",
