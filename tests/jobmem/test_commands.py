@@ -166,7 +166,7 @@ def test_a_terminal_gets_colour_and_blocks_and_a_log_gets_neither(no_color):
     os.close(ours)
     os.close(theirs)
     assert "█" in shown
-    assert ("\x1b[1;31mLEAK." in shown) == (not no_color)
+    assert ("\x1b[1;33mGROWING." in shown) == (not no_color)
     logged = jobmem("report", env=environment).stdout
     assert logged.isascii()
     assert "\x1b" not in logged

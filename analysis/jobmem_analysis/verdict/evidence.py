@@ -170,7 +170,7 @@ class Evidence:
         if not self.rise or self.rise.fading or self.clues.running:
             return None
         start, end = self.window.wall(self.rise.onset_seconds), self.window.wall_seconds[-1]
-        return start if inside.in_one_call(self.clues, start, end, brief=False) else None
+        return start if inside.in_one_call(self.clues, start, end, self.rise.amount, brief=False) else None
 
     @cached_property
     def is_held_up_jump(self) -> bool:

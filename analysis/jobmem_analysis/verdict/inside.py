@@ -76,7 +76,9 @@ def bounded_rate(window: Window, clues: Clues, rise: Rise) -> float:
     return total
 
 
-def in_one_call(clues: Clues, start_seconds: float, end_seconds: float, *, brief: bool) -> bool:
+def in_one_call(
+    clues: Clues, start_seconds: float, end_seconds: float, amount: float, *, brief: bool
+) -> bool:
     """Whether nearly all the growth came at one line of the user's, which is in no loop.
 
     A library's own loop, such as a trainer's, can leak like any other. So it counts only if it was brief.
@@ -95,7 +97,7 @@ def in_one_call(clues: Clues, start_seconds: float, end_seconds: float, *, brief
         and (stack.running_readings or stack.grown_bytes > 0)
         for stack in (clues.inspection.stacks if clues.inspection else ())
     )
-    return most > (1 - 2 * limits.SLIGHT) * sum(grown.values()) and not busy
+    return most > max((1 - limits.NOTABLE_SHARE) * sum(grown.values()), amount / 2) and not busy
 
 
 def unhindered_seconds(clues: Clues, start_seconds: float, end_seconds: float) -> float:

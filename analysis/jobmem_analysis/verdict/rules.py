@@ -59,18 +59,18 @@ def _one_call(seen: Evidence) -> Ruling | None:
     reason = "All the growth came inside one call, so it is what that call needs."
     if not jump:
         return None if seen.call_start is None else Ruling(reason, seen.rise)
-    gradual = inside.unhindered_seconds(clues, jump.start_seconds, end) >= limits.RISE_SECONDS
-    return (
-        Ruling(reason) if gradual and inside.in_one_call(clues, jump.start_seconds, end, brief=True) else None
-    )
+    if inside.unhindered_seconds(clues, jump.start_seconds, end) < limits.RISE_SECONDS:
+        return None
+    amount = float(seen.window.values[-1]) - jump.from_bytes
+    return Ruling(reason) if inside.in_one_call(clues, jump.start_seconds, end, amount, brief=True) else None
 
 
 def _jump(seen: Evidence) -> Ruling | None:
     if not seen.jump or seen.steps_to_kill >= limits.SEVERAL:
         return None
-    jumped = max(seen.clues.limit or 0, seen.window.values.max()) - seen.jump.from_bytes
-    if seen.rise and seen.is_lasting and seen.rise.amount > jumped and not seen.is_held_up_jump:
-        return None
+    grown = seen.rise.amount if seen.rise and seen.is_lasting and not seen.is_held_up_jump else 0.0
+    if grown > limits.NOTABLE_SHARE * seen.jump.from_bytes:
+        return None  # The jump ended it, but does not excuse the growth before.
     return Ruling("One sudden need took it to the limit, not a gradual growth.")
 
 

@@ -26,7 +26,7 @@ JOBS = {
         "inconclusive",
         "OUT OF MEMORY, in one call",
     ),
-    "jump": (lambda: job(100 + T / 20, "oom-kill", limit_mib=900), "inconclusive", "OUT OF MEMORY"),
+    "jump": (lambda: job(500 + T / 20, "oom-kill", limit_mib=900), "inconclusive", "OUT OF MEMORY"),
     "heap-rises": (lambda: job(250, jvm_heaps=[jvm(0.25, 200)]), "leak", "LEAK"),
     "heap-level": (lambda: job(100 + T, jvm_heaps=[jvm(0, 1024)]), "stable", "STABLE"),
     "bounded": (lambda: job(50 + T, holders=[holder(1, bound_items=1800)]), "levelled-off", "FILLING"),
@@ -80,7 +80,7 @@ def test_a_jump_says_from_where_and_how_fast():
 
 
 def test_a_leak_that_a_spike_finished_is_a_leak_with_a_jump():
-    diagnosis = job(100 + T, "oom-kill", limit_mib=1100)
+    diagnosis = job(100 + T, "oom-kill", limit_mib=4000)
     assert (diagnosis.verdict, diagnosis.worst.jump.from_bytes) == (
         "leak",
         pytest.approx(680 * MIB, rel=0.05),
@@ -92,6 +92,10 @@ def test_a_busy_machine_does_not_turn_a_spike_into_growth(cores, mechanism):
     seen = at_line(3, 0, 300) + at_line(4, 300, 600, 1)
     diagnosis = job(100 + LATE, "oom-kill", limit_mib=400, stacks=seen, columns={"cpu_seconds": cores * T})
     assert diagnosis.mechanism == mechanism
+
+
+def test_a_process_that_waits_for_those_that_grow_is_not_one_call():
+    assert job(100 + T, stacks=at_line(4, 0, 600, 0.001)).verdict == "leak"
 
 
 def test_a_loop_that_stands_at_one_line_is_not_one_call():
