@@ -100,7 +100,8 @@ def test_a_leak_that_is_killed_at_its_limit(jobs):
 def test_page_cache_at_the_limit_is_no_leak(jobs):
     report = ended(jobs["cache"])
     assert report["verdict"] == "stable" and report["ending"] == "completed"
-    assert report["peak_held_bytes"] + report["peak_cache_bytes"] > 0.9 * report["limit_bytes"]
+    room_bytes = report["limit_bytes"] - 16 * MIB  # The inspector takes that, and is not counted as the job.
+    assert report["peak_held_bytes"] + report["peak_cache_bytes"] > 0.9 * room_bytes
     assert report["peak_held_bytes"] < 50 * MIB and report["recommended_bytes"] <= 130 * MIB
     assert "WARNING" not in jobs["cache"].log()
 

@@ -72,7 +72,8 @@ class Inspector:
                 now, news, [each.target for each in processes.by_pid.values() if each.target]
             )
         if news and news is not before:
-            self._turns.purse.earn(news.time_s - (before or news).time_s, self._schedule.sustained)
+            growing = self._schedule.sustained and not self._sampler.importing
+            self._turns.purse.earn(news.time_s - (before or news).time_s, growing)
             self._mind_headroom()
             self._visit(news)
         return True
@@ -80,7 +81,7 @@ class Inspector:
     def _visit(self, news: News) -> None:
         opened = {pid: each.target for pid, each in self._processes.by_pid.items() if each.target}
         members = [member for member in news.members if member.pid in opened]
-        for member, growing in self._schedule.visits(news._replace(members=members)):
+        for member, growing in self._schedule.visits(news._replace(members=members), self._sampler.importing):
             self._turns.visit(opened[member.pid], member.held_bytes, growing)
             if self._turns.paused and not self._told_of_pause:
                 self._told_of_pause = self._journal.write(

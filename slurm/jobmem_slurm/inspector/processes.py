@@ -21,6 +21,8 @@ _FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 0.2, 600.0
 _OBSTACLE_SECONDS = 1.0
 # CPU time for opening, as a job may start processes without end. The largest are opened whatever it costs.
 _FIRST_SECONDS, _SHARE = 1.0, 0.001
+# Loading pyelftools is paid once, and on a slow machine must not use up what later processes need.
+_MOST_CHARGED_SECONDS = 0.02
 _LEADERS, _LARGE_BYTES = 3, 64 * MIB
 
 
@@ -80,7 +82,7 @@ class Processes:
                 self._journal.write(seconds, pid, "program", program)
             if target:
                 target.memory.forget()
-            self._spent_seconds += time.thread_time() - started
+            self._spent_seconds += min(_MOST_CHARGED_SECONDS, time.thread_time() - started)
 
     def _open(self, process: Process) -> dict[str, str | None] | None:
         """Returns the obstacle, if there is one."""

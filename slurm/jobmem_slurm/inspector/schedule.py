@@ -14,6 +14,8 @@ _FIRST_ROUND_SECONDS, _LEAST_GAP_SECONDS, _GAP_SHARE = 0.7, 1.5, 0.3
 _STEP_OF_LIMIT, _STEP_OF_SIZE, _LEAST_STEP_BYTES, _STEP_GAP_SECONDS = 0.1, 0.5, 24 * MIB, 0.7
 # So many rounds, and so many more each time the job's age doubles: about 300 in a week.
 _FIRST_ROUNDS, _ROUNDS_PER_DOUBLING = 20, 20
+# Imports that last for this many rounds are not held against the allowance.
+_LONG_IMPORT_ROUNDS = 3
 # Like processes grow alike, so one is visited for each kind, unless its growth is trifling beside another's.
 _MOST_GROWERS, _LEAST_SHARE = 3, 0.1
 # It takes several looks to see growth, so another process must grow this much faster to be visited instead.
@@ -49,9 +51,10 @@ class Schedule:
         self._trend = Trend()
         self._began_s: float | None = None
         self._dense_since_s = self._last_round_s = 0.0
-        self._rounds = self._calm_rounds = self._load = self._highest_load = 0
+        self._rounds = self._calm_rounds = self._highest_load = 0
+        self._import_rounds = 0
 
-    def visits(self, news: News) -> list[tuple[Member, bool]]:
+    def visits(self, news: News, importing: bool = False) -> list[tuple[Member, bool]]:
         """The processes to visit now, if a round is due, and whether each has grown since the last."""
         if self._began_s is None:
             self._began_s = news.time_s
@@ -61,6 +64,9 @@ class Schedule:
         was_sustained, self.sustained = self.sustained, self._trend.rate() is not None
         if self.sustained and not was_sustained and plenty:
             self._dense_since_s = age
+        if self._import_rounds >= _LONG_IMPORT_ROUNDS and not importing:  # The work itself begins only now.
+            self._rounds = max(1, self._rounds - self._import_rounds)
+            self._dense_since_s, self._import_rounds = age, 0
         growers = self._growers()
         stepped = plenty and self._has_stepped(news)
         gap = max(_LEAST_GAP_SECONDS, _GAP_SHARE * (self._last_round_s - self._dense_since_s)) / self._haste
@@ -78,6 +84,7 @@ class Schedule:
         visits = [(each.member, each.growth >= _LEAST_GROWTH_BYTES) for each in chosen]
         self._calm_rounds = 0 if growers else self._calm_rounds + 1
         self._rounds, self._last_round_s = self._rounds + 1, age
+        self._import_rounds = self._import_rounds + 1 if importing else 0
         self._highest_load = max(self._highest_load, news.load)
         for each in self._watched.values():
             each.at_last_round = each.peak = each.member.load

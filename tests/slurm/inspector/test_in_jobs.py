@@ -134,6 +134,8 @@ def test_forked_and_spawned_workers_of_an_isolated_python_are_read(jobs):
     roles = dict(zip(track.processes["pid"], track.processes["role"], strict=True))
     own = {(s.pid, f.function) for s in track.inspection.stacks for f in s.frames if f.origin == "user"}
     assert {name for pid, name in own if roles[pid] != "main"} >= {"forked", "spawned"}
+    [fork] = [pid for pid, name in own if name == "forked"]
+    assert (fork, "<module>") not in own
     assert not any(name.startswith("jobmem") for name in track.processes["name"])
 
 

@@ -8,7 +8,7 @@ from jobmem_slurm.inspector.link import Member, News
 from jobmem_slurm.inspector.schedule import Purse, Schedule
 
 
-def rounds(sizes, seconds, limit_bytes=None, thorough=False):
+def rounds(sizes, seconds, limit_bytes=None, thorough=False, importing_seconds=0):
     """`sizes` gives, for a time, the main process's bytes and then its workers'. Returns PIDs by time."""
     schedule, now, found = Schedule(thorough), 0.0, {}
     while now < seconds:
@@ -16,7 +16,9 @@ def rounds(sizes, seconds, limit_bytes=None, thorough=False):
         members = [
             Member(n, 0, "python", "worker" if n else "main", *[load] * 3) for n, load in enumerate(loads)
         ]
-        if visits := schedule.visits(News(now, members, sum(loads), None, limit_bytes)):
+        if visits := schedule.visits(
+            News(now, members, sum(loads), None, limit_bytes), now < importing_seconds
+        ):
             found[now] = [member.pid for member, _ in visits]
         now += max(reading_seconds(now), now / 2000)
     return found
@@ -35,6 +37,11 @@ def test_a_flat_job_is_looked_at_early_and_then_seldom():
 def test_growth_after_a_long_calm_is_looked_at_closely():
     times = rounds(lambda t: [GIB + max(0, t - 300) * 2 * MIB], 330)
     assert sum(time > 300 for time in times) >= 6
+
+
+def test_slow_imports_leave_the_work_its_close_looks():
+    times = rounds(lambda t: [t * 4 * MIB], 130, importing_seconds=100)
+    assert sum(time > 100 for time in times) >= 7
 
 
 def test_a_step_is_looked_at_before_the_next_can_kill():

@@ -11,6 +11,7 @@ from jobmem_exporter.base.units import KIB, MIB
 from jobmem_slurm.inspector.journal import Journal
 from jobmem_slurm.inspector.link import News
 from jobmem_slurm.inspector.looking import Target
+from jobmem_slurm.inspector.stacks.summary import IMPORTING
 from jobmem_slurm.inspector.stacks.tally import StackWriter, Tally
 from jobmem_slurm.inspector.stacks.threads import WORKING_STATES, Threads
 
@@ -56,6 +57,7 @@ class _Watched:
     read_s: float = -math.inf
     running: bool = False
     rising: bool = False
+    importing: bool = False
     tally: Tally = field(default_factory=Tally)
 
 
@@ -118,6 +120,12 @@ class Sampler:
         if self._saved < _RESERVE_SECONDS * min(1.0, seconds_left / _PRESSED_SECONDS / 2):
             pause = max(pause, min(cost / share, _CALM_SECONDS * max(1.0, len(self._watched) / 16)))
         return pause * random.uniform(0.75, 1.25)  # A steady beat could fall in step with the job's.
+
+    @property
+    def importing(self) -> bool:
+        """Whether the largest Python was last seen in an import."""
+        largest = max(self._watched.values(), key=lambda each: each.resident_bytes, default=None)
+        return largest is not None and largest.importing
 
     def finish(self, seconds: float) -> None:
         for pid in list(self._watched):
@@ -183,6 +191,7 @@ class Sampler:
             )
         if readings:
             watched.read_bytes = watched.resident_bytes
+            watched.importing = any(step.file.startswith(IMPORTING) for step in readings[0].steps)
 
     def _write_due(self, seconds: float) -> None:
         gap = min(_LONGEST_LINE_SECONDS, max(_SHORTEST_LINE_SECONDS, _LINE_SHARE_OF_AGE * seconds))

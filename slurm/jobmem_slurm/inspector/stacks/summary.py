@@ -9,7 +9,7 @@ from jobmem_slurm.inspector.cpython.origins import Origin, Source, source_of
 from jobmem_slurm.inspector.stacks.cells import number_cells
 
 _MOST_USERS, _CALLED, _INNERMOST = 10, 3, 3
-_IMPORTING = "<frozen importlib"
+IMPORTING = "<frozen importlib"
 # A module's name and file are among this many of its globals.
 _FIRST_GLOBALS = 10
 _GENERATED = Source("<generated>", "standard")
@@ -27,14 +27,17 @@ class Step(NamedTuple):
 
 def summarise(python: Interpreter, frames: list[Frame]) -> tuple[Step, ...]:
     number_cells(python, frames)
+    # A forked worker still has the frames that its parent was in.
+    starts = (place for place, frame in enumerate(frames) if _starts_a_worker(frame))
+    frames = frames[max(starts, default=0) :]
     sources = [_source(python, frames, place) for place in range(len(frames))]
     users = [place for place, source in enumerate(sources) if source.origin == "user"]
     users = users if len(users) <= _MOST_USERS else [users[0], *users[1 - _MOST_USERS :]]
     # Decorators and the standard library's plumbing stand between a line and the call that it names.
-    called = [p for p in range(users[-1] + 1, len(frames)) if sources[p].origin == "library"] if users else []
+    called = [p for p in range(max(users, default=0) + 1, len(frames)) if sources[p].origin == "library"]
     kept = {0, *users, *(place + 1 for place in users), *called[:_CALLED]}
     kept.update(range(len(frames) - _INNERMOST, len(frames)))
-    kept.update([place for place, source in enumerate(sources) if source.name.startswith(_IMPORTING)][:1])
+    kept.update([place for place, source in enumerate(sources) if source.name.startswith(IMPORTING)][:1])
     phases = [framework_phase(s.package, s.name, f.code.name) for s, f in zip(sources, frames, strict=True)]
     kept.update(phases.index(phase) for phase in set(phases) if phase)
     steps: list[Step] = []
@@ -47,6 +50,10 @@ def summarise(python: Interpreter, frames: list[Frame]) -> tuple[Step, ...]:
         elif looping and not steps[-1].in_loop:
             steps[-1] = steps[-1]._replace(in_loop=True)
     return tuple(steps)
+
+
+def _starts_a_worker(frame: Frame) -> bool:
+    return frame.code.name.endswith("_bootstrap") and frame.code.file.endswith("/multiprocessing/process.py")
 
 
 def _source(python: Interpreter, frames: list[Frame], place: int) -> Source:
