@@ -6,7 +6,7 @@ from jobmem_exporter.recording.format import Record
 from jobmem_slurm.inspector.cpython.origins import CELL, Source, source_of
 from jobmem_slurm.inspector.heap.naming import Names, site
 from jobmem_slurm.inspector.heap.objects import ATTRIBUTE, ENTRY, HIDDEN, VARIABLE, Heap
-from jobmem_slurm.inspector.heap.roots import UNNAMED, Scope
+from jobmem_slurm.inspector.heap.roots import UNNAMED, Scope, running_stacks
 from jobmem_slurm.inspector.heap.walk import Node
 from jobmem_slurm.inspector.source.statements import comprehension_at
 from jobmem_slurm.inspector.source.usage import Contents, Line, Name, Reader, Usage
@@ -163,14 +163,20 @@ def _owners_bound(heap: Heap, node: Node) -> int | None:
 
 
 def _limit(heap: Heap, usage: Usage, named: Node, scope: Scope) -> int | None:
-    """The source may name it, as an attribute of the same owner, a variable or a global."""
+    """The source may name it: by way of the same owner, a variable that is in use now, or a global."""
     if not isinstance(usage.limit, str) or named.parent is None:
         return usage.limit if isinstance(usage.limit, int) else None
-    python, frame = heap.python, scope.frame
-    variables = heap.variables(frame.code, frame.locals_address) if frame else ()
-    namespace = frame.globals_address if frame else python.objects.module_dict(scope.module)
-    return heap.integer(
-        heap.attribute(named.parent.address, usage.limit)
-        or next((value for _, key, value, _ in variables if key[1] == usage.limit), 0)
-        or python.objects.names(namespace).get(usage.limit, 0)
+    python, (first, *attributes) = heap.python, usage.limit.split(".")
+    paths = {line.path for line in usage.fills}
+    frames = (frame for stack in running_stacks(heap) for frame in stack[::-1] if frame.code.file in paths)
+    variables = (each for frame in frames for each in heap.variables(frame.code, frame.locals_address))
+    namespace = scope.frame.globals_address if scope.frame else python.objects.module_dict(scope.module)
+    address = (
+        (named.parent.address if first in ("self", "cls") else 0)
+        or next((value for _, key, value, _ in variables if key[1] == first), 0)
+        or python.objects.names(namespace).get(first, 0)
     )
+    for word in attributes:
+        kind = heap.kind_of(address)
+        address = heap.attribute(address, word) or (heap.attribute(kind.address, word) if kind else 0)
+    return heap.integer(address)

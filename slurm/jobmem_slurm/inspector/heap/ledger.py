@@ -20,7 +20,7 @@ _LEAST = {
     "files": 1, "threads": 1, "processes": 1,
 }  # fmt: skip
 _LEAST_KEPT_BYTES, _LEAST_KEPT_ITEMS, _MOST_PLACES, _LOOKS_KEPT = 16 * KIB, 4, 1200, 8
-_PER_MEASURE, _MEMBERS_COMPARED = 4, 64
+_PER_MEASURE, _USERS_PER_MEASURE, _MEMBERS_COMPARED = 4, 2, 64
 # Growth is a place's own if this much is left after each part that has the lesser share of it.
 _OWN_SHARE, _PART_SHARE = 0.3, 0.15
 # A place's growth is its container's when new members explain this much of it, on a log scale.
@@ -86,10 +86,13 @@ class Ledger:
         holders = [place for place in self._settled(places) if len(self.history[place.key]) > 2]
         chosen: dict[int, Place] = {}
         for measure, least in _LEAST.items():
-            rising = [(self._own_rise(place, measure), place.key) for place in holders]
-            for rise, key in sorted(rising, reverse=True)[:_PER_MEASURE]:
-                if rise >= least:
-                    chosen[key] = places[key]
+            rises = {place.key: self._own_rise(place, measure) for place in holders}
+            rising = sorted(
+                (place for place in holders if rises[place.key] >= least), key=lambda p: -rises[p.key]
+            )
+            # The churn inside a busy library must not crowd out the user's own.
+            users = [place for place in rising if _has_users_name(place.nodes[0])]
+            chosen |= {place.key: place for place in (*rising[:_PER_MEASURE], *users[:_USERS_PER_MEASURE])}
         return list(chosen.values())
 
     def growing_members(self, place: Place) -> list[Node]:
@@ -150,6 +153,13 @@ def _is_most_of(child: Place, place: Place) -> bool:
     if part.how == HIDDEN:
         return len(child.nodes) == 1 and _held(child) >= _MOSTLY * _held(place) > 0
     return is_users and part.how == ATTRIBUTE and not private and _held(child) >= _MOSTLY * _held(place) > 0
+
+
+def _has_users_name(node: Node) -> bool:
+    owner = node.parent
+    if owner is None or owner.kind is None:
+        return owner is not None and owner.key.origin == "user"
+    return owner.kind.source.origin == "user"
 
 
 def _held(place: Place) -> float:

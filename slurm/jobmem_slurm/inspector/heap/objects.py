@@ -126,7 +126,12 @@ class Heap:
     def attribute(self, address: int, name: str) -> int:
         """Its address, or 0."""
         kind = self.kind_of(address)
-        found = self.attributes(address, kind) if kind else ()
+        is_namespace = kind and kind.form in ("type", "module")
+        found = (
+            (self.references(address, kind, 0) if is_namespace else self.attributes(address, kind))
+            if kind
+            else ()
+        )
         return next((value for _, key, value, _ in found if self.text(key) == name), 0)
 
     def cached_code(self, cache: int) -> Code | None:

@@ -51,7 +51,7 @@ class Usage:
     used_later: bool | None = None
     used_at: Line | None = None
     limit: int | str | None = None
-    """A number, or the name of the variable or attribute that has it."""
+    """A number, or the name that has it, such as `self.capacity`."""
 
 
 class _Found(NamedTuple):
@@ -88,7 +88,8 @@ class Reader:
             after = (fills[0].path, fills[0].mention.node.lineno) if fills else ("", 0)
             nearest = min(reads or newest, key=lambda each: _distance(each, *after))
             usage.used_at = nearest.line("used")
-        added = any(each.mention.role == "fills" for each in fills)
+        # Whoever evicts from it keeps it on purpose.
+        added = usage.limit is None and any(each.mention.role == "fills" for each in fills)
         usage.used_later = True if reads else False if added and self._complete else None
         return usage
 
@@ -236,5 +237,5 @@ def _limit(found: list[_Found]) -> int | str | None:
             limit = test.comparators[0]
             if isinstance(limit, ast.Constant):
                 return limit.value if type(limit.value) is int else None
-            return getattr(limit, "attr", None) or getattr(limit, "id", None)
+            return ast.unparse(limit) if isinstance(limit, ast.Name | ast.Attribute) else None
     return None

@@ -430,7 +430,7 @@ def test_only_objects_that_could_own_native_memory_are_handles(tmp_path):
 @every_python
 def test_bounds_are_read_and_a_full_container_does_not_grow(tmp_path, release):
     source = """
-        import collections, functools, os, queue
+        import argparse, collections, functools, os, queue
         class Replay:
             def __init__(self):
                 self.capacity, self.rows = 700, []
@@ -440,18 +440,21 @@ def test_bounds_are_read_and_a_full_container_does_not_grow(tmp_path, release):
                     self.rows.pop(0)
         recent, full = collections.deque(maxlen=900), collections.deque(maxlen=30)
         cached = functools.lru_cache(maxsize=800)(lambda key: os.urandom(5000))
-        backlog, replay = queue.Queue(600), Replay()
+        backlog, replay, options, table = queue.Queue(600), Replay(), argparse.Namespace(most=500), {}
         for step in range(120):
             recent.append(os.urandom(5000))
             full.append(os.urandom(5000))
             cached(step)
             backlog.put(os.urandom(5000))
             replay.push(os.urandom(5000))
+            table[step] = os.urandom(5000)
+            if len(table) >= options.most:
+                table.popitem()
             if step % 40 == 39:
                 look()
     """
     bounds = {path: holder.bound_items for path, holder in run(tmp_path, source, release).growers().items()}
-    assert bounds == {"recent": 900, "cached": 800, "backlog.queue": 600, "replay.rows": 700}
+    assert bounds == {"recent": 900, "cached": 800, "backlog.queue": 600, "replay.rows": 700, "table": 500}
 
 
 def test_no_data_is_written(tmp_path):
