@@ -91,7 +91,7 @@ class Ledger:
                 (place for place in holders if rises[place.key] >= least), key=lambda p: -rises[p.key]
             )
             # The churn inside a busy library must not crowd out the user's own.
-            users = [place for place in rising if _has_users_name(place.nodes[0])]
+            users = [place for place in rising if has_users_name(place.nodes[0])]
             chosen |= {place.key: place for place in (*rising[:_PER_MEASURE], *users[:_USERS_PER_MEASURE])}
         return list(chosen.values())
 
@@ -155,7 +155,7 @@ def _is_most_of(child: Place, place: Place) -> bool:
     return is_users and part.how == ATTRIBUTE and not private and _held(child) >= _MOSTLY * _held(place) > 0
 
 
-def _has_users_name(node: Node) -> bool:
+def has_users_name(node: Node) -> bool:
     owner = node.parent
     if owner is None or owner.kind is None:
         return owner is not None and owner.key.origin == "user"

@@ -10,7 +10,7 @@ from jobmem_slurm.inspector.cpython.origins import source_of
 from jobmem_slurm.inspector.heap import describing, roots
 from jobmem_slurm.inspector.heap.buffers import Amounts
 from jobmem_slurm.inspector.heap.kinds import CONTAINERS
-from jobmem_slurm.inspector.heap.ledger import Ledger, Place, largest
+from jobmem_slurm.inspector.heap.ledger import Ledger, Place, has_users_name, largest
 from jobmem_slurm.inspector.heap.loops import Loops
 from jobmem_slurm.inspector.heap.naming import Names, site
 from jobmem_slurm.inspector.heap.objects import Heap
@@ -202,7 +202,8 @@ class HeapLooker:
     def _watch(self, walk: Walk, places: dict[int, Place]) -> None:
         if walk.interrupted:
             return
-        for key in self._followed:
+        lengthening = [key for key, place in places.items() if place.rises.get("items", 0) > 0]
+        for key in (*self._followed, *(key for key in lengthening if has_users_name(places[key].nodes[0]))):
             node, *others = places[key].nodes
             if not others and node.kind and node.kind.form in CONTAINERS and node.weight == 1 and node.length:
                 self._watched.setdefault(node.address, _Watched(node, 0, self._number))
