@@ -183,6 +183,7 @@ def test_multiplying_workers_are_put_down_to_what_keeps_them_and_where_they_star
     pools = held("pools", processes=rising(0.5), items=rising(0.25))
     finding = found(pools, of=group((5, 6), "worker", multiplying=True), searches=(search,))
     assert (paths(finding), holder_lines(finding)[-1]) == (["pools"], "children are started at train.py:3")
+    assert not holder_lines(finding, earlier=[finding])
 
 
 def test_copy_on_write_names_the_large_container():

@@ -14,9 +14,10 @@ _GAPS = {
 }
 
 
-def holder_lines(finding: Finding) -> list[str]:
+def holder_lines(finding: Finding, earlier: Sequence[Finding] = ()) -> list[str]:
+    """None if an earlier finding has the same holders and lines, as piled-up children and their memory do."""
     explanation = finding.explanation
-    if explanation is None:
+    if explanation is None or (_named(finding) and _named(finding) in map(_named, earlier)):
         return []
     lines = [line for holder in explanation.holders for line in _holder(holder, finding)]
     if pinning := explanation.pinning:
@@ -60,6 +61,11 @@ def progress_lines(node: NodeDiagnosis) -> list[str]:
         text = f"{progress.done:,.0f} of {progress.total:,.0f} {progress.unit or 'steps'} done {share}"
     where = f" in the loop at {_places([progress.site])}" if progress.site else ""
     return [f"{text}{where}, when last seen"]
+
+
+def _named(finding: Finding) -> list[object]:
+    sites = finding.explanation.sites if finding.explanation else ()
+    return [*(holder.path for holder in finding.holders), *sites]
 
 
 def _holder(holder: Holder, finding: Finding) -> Iterator[str]:

@@ -57,11 +57,10 @@ def _statements(diagnosis: Diagnosis) -> Iterator[tuple[str, list[str]]]:
     task, node = diagnosis.tasks[0].task, diagnosis.worst
     yield "Latest", _latest(diagnosis)
     yield "Jump", jump_lines(node)
-    holders = [holder_lines(finding) for finding in node.findings]
     for number, finding in enumerate(node.findings):
         yield "Growth", growth_lines(finding, task.attached, opening_phase(node, finding))
         yield "Where", where_lines(finding, name_node=task.job_id is not None or len(task.tracks) > 1)
-        yield "Holder", [] if holders[number] in holders[:number] else holders[number]
+        yield "Holder", holder_lines(finding, node.findings[:number])
         yield "Made of", contents_lines(finding)
     yield "Why", why_lines(node)
     yield "Free", retention_lines(node)
