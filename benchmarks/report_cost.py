@@ -15,7 +15,9 @@ ROUNDS = 7
 
 def cost(checkout, trace):
     paths = os.pathsep.join(str(checkout / package) for package in PACKAGES)
-    command = [sys.executable, "-P", "-m", "jobmem", "report", str(trace)]
+    # Without the current folder on its path, which would always give this checkout.
+    code = "import runpy, sys; del sys.path[0]; runpy.run_module('jobmem', run_name='__main__')"
+    command = [sys.executable, "-c", code, "report", str(trace)]
     quiet = [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
     environment = {**os.environ, "PYTHONPATH": paths, "OPENBLAS_NUM_THREADS": "1"}
     _, status, usage = os.wait4(os.posix_spawn(command[0], command, environment, file_actions=quiet), 0)

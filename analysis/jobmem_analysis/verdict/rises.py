@@ -53,7 +53,8 @@ class Rise:
 
 def final_rise(floor: Floor, scale: limits.Scale, started_seconds: float) -> Rise | None:
     """The longest rise that starts at a change point and holds its pace; failing that, one that fades."""
-    found, span = [], floor.window.span
+    found: list[Rise] = []
+    span = floor.window.span
     for first in np.unique(floor.grid.searchsorted(floor.seconds[floor.edges[:-1]] - 1e-9)):
         if rise := _rise_from(floor, int(first), scale, started_seconds):
             if not rise.fading and not rise.interrupted and rise.seconds >= limits.LASTING_SHARE * span:
