@@ -232,3 +232,9 @@ def loop(done, total, depth):
 def test_progress_is_that_of_the_outermost_loop_that_kept_going(epochs, steps, expected):
     made = progress(track(loops=(loop(steps, 10, 1), loop(epochs, 20, 0))), GROWTH)
     assert (made and (made.done, made.total, made.nested)) == expected
+
+
+@pytest.mark.parametrize(("entries", "path"), [(rising(2), "cache"), ([100] * 5, "cache[*][2]")])
+def test_the_parts_of_items_are_named_only_if_the_container_does_not_gain_items(entries, path):
+    cache = held("cache", anon=rising(MB), items=entries)
+    assert paths(found(cache, held("cache[*][2]", anon=rising(0.99 * MB), items=rising(600)))) == [path]

@@ -31,6 +31,7 @@ def by_size(suspect: Suspect) -> list[Holder]:
     rates = {history: evidence.rate(history, *suspect.measures) for history in evidence.holders}
     shares = {history: rate / suspect.rate_per_second for history, rate in rates.items()}
     likely = [each for each, share in shares.items() if LEAST_SHARE_AMONG_OTHERS <= share <= _MOST_SHARE]
+    likely = [inner for inner in likely if not any(_multiplies(outer, inner, evidence) for outer in likely)]
     likely = [
         outer
         for outer in likely
@@ -52,6 +53,15 @@ def by_size(suspect: Suspect) -> list[Holder]:
         )
         for history in chosen
     ]
+
+
+def _multiplies(outer: HolderHistory, inner: HolderHistory, evidence: Evidence) -> bool:
+    """Whether the parts of a container's items grow only in number, because the container gains items."""
+    if not inner.path.startswith(f"{outer.path}[*]") or not encloses(outer, inner):
+        return False
+    lengths = [[items for _, items in evidence.points(each, "items")] for each in (outer, inner)]
+    outer_share, inner_share = (1 - each[0] / each[-1] if each and each[-1] else 0.0 for each in lengths)
+    return outer_share > 0 and outer_share >= _MOSTLY * inner_share
 
 
 def by_graph(suspect: Suspect) -> list[Holder]:
