@@ -39,5 +39,8 @@ def _with_recipes(task: Task, node: NodeDiagnosis) -> NodeDiagnosis:
         shown.insert(len(shown) if node.verdict == "leak" else 0, (recipe.advice(whole), True))
     distinct: dict[str, Advice] = {}
     for advice, _ in shown:
-        distinct.setdefault(advice.recipe, advice)
+        # Of two wordings of one recipe, the longer names a line.
+        distinct[advice.recipe] = max(
+            distinct.get(advice.recipe, advice), advice, key=lambda each: len(each.text)
+        )
     return replace(node, findings=tuple(findings), advice=tuple(distinct.values()))

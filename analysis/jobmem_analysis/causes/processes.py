@@ -77,7 +77,9 @@ def attribute(track: Track, resource: Resource, growth: Growth) -> tuple[tuple[G
             )
             for m in members[np.argsort(-own[members], kind="stable")]
         )
-        copying = resource == "anon" and not multiplying and resident[index] < _RESIDENT_SHARE * slopes[index]
+        # Page tables and threads' records are in no resident size either, but only a fork has pages to copy.
+        unseen = resource == "anon" and resident[index] < _RESIDENT_SHARE * slopes[index]
+        copying = unseen and role == "worker" and not multiplying
         share = float(slopes[index] / total)
         groups.append(
             Group(role, name, growers, share * growth.rate_per_second, share, multiplying, bool(copying))

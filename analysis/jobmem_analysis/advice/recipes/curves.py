@@ -11,6 +11,12 @@ def _is_short(e: Evidence) -> bool:
     return (e.node.out_of_memory or e.task.ending == "oom-kill") and e.node.verdict != "leak"
 
 
+def _comes_with_threads(e: Evidence) -> bool:
+    """Each brings a stack, and a record in the kernel."""
+    piling_up = any(each.resource == "threads" and each.verdict == "leak" for each in e.node.findings)
+    return piling_up and e.resource in ("threads", "kernel", "anon")
+
+
 def _shape_is(e: Evidence, shape: str) -> bool:
     return e.finding is not None and e.finding.growth.shape == shape
 
@@ -45,7 +51,7 @@ SHORTAGES = (
         "spike",
         _TOO_SMALL,
         lambda e: _is_short(e) and e.mechanism == "spike",
-        "the request is too small for the step{e.at_call}: ask for more, or make it work in parts or in place",
+        "the request is too small for the step{e.at_call}: ask for more, or work in parts or in place",
     ),
     Recipe(
         "too-small-or-leaking",
@@ -101,7 +107,7 @@ RECIPES = (
     Recipe(
         "threads",
         _COUNTS,
-        lambda e: e.resource == "threads",
+        _comes_with_threads,
         "let each thread{e.at_start} end once its work is done, or make one thread pool and reuse it",
     ),
     Recipe(
