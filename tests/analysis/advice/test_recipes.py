@@ -79,6 +79,7 @@ def test_the_sections_of_the_first_release_keep_their_names():
         ("executor-backlog", {"explanation": held(item_type="Future")}),
         ("pool-backlog", {"explanation": held("results._items", origin="standard")}),
         ("trainer-logits", {"frames": [("transformers", "evaluation_loop")]}),
+        ("trainer-logits", {"explanation": inside("transformers", "nested_concat().tensors")}),
         ("perhaps-used", {"explanation": held(), "frames": [("transformers", "evaluation_loop")]}),
         ("lightning-outputs", {"explanation": held("model.step_outputs"), "libraries": ["lightning"]}),
         ("jax-recompilation", {"frames": [("jax", "backend_compile")]}),

@@ -4,6 +4,7 @@ from jobmem_analysis.advice.recipes.evidence import Evidence, Recipe
 
 _LIGHTNING = ("lightning", "pytorch_lightning")
 _DASK = ("distributed", "dask")
+_TRAINER_LOGITS = r"all_(preds|logits)|nested_concat|pad_and_concatenate|EvalLoopContainer|_loop\(\)"
 _POOL_BACKLOG = r"\._(items|unsorted|taskqueue)\b|[pP]ool\w*\._cache\b"
 _EXECUTOR_BACKLOG = r"\._(work_queue|pending_work_items)\b"
 
@@ -82,9 +83,7 @@ RECIPES = (
         "hugging-face-trainer",
         lambda e: (
             (e.held_by("transformers") or _nothing_else(e))
-            and (
-                e.grew_in("transformers", "(evaluation|prediction)_loop") or e.path_has(r"all_(preds|logits)")
-            )
+            and (e.grew_in("transformers", "(evaluation|prediction)_loop") or e.path_has(_TRAINER_LOGITS))
         ),
         "pass Trainer a preprocess_logits_for_metrics that keeps only what compute_metrics needs, such as"
         " `lambda logits, labels: logits.argmax(-1)`: the evaluation{e.at_call} keeps every batch's logits",
