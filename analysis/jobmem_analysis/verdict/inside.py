@@ -83,6 +83,14 @@ def in_one_call(
 
     A library's own loop, such as a trainer's, can leak like any other. So it counts only if it was brief.
     """
+    holders = clues.inspection.holders if clues.inspection else ()
+    for holder in (each for each in holders if each.sites and "items" in each.series):
+        first, last = np.interp([start_seconds, end_seconds], holder.times_s, holder.series["items"])
+        kept = np.interp(
+            [start_seconds, end_seconds], holder.times_s, holder.series.get("anon", holder.series["items"])
+        )
+        if last > first and kept[1] - kept[0] > limits.NOTABLE_SHARE * amount:
+            return False  # The user's own line kept adding to an object, so the job went round and round.
     grown: defaultdict[tuple[int, tuple[Frame, ...]] | None, float] = defaultdict(float)
     for stack in clues.inspection.stacks if clues.inspection else ():
         if stack.main_thread and stack.until_s >= start_seconds and stack.time_s <= end_seconds:

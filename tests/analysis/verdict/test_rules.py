@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from jobmem_analysis.model.inspection.holders import LoopHistory
+from jobmem_analysis.model.inspection.holders import LoopHistory, Site
 from jobmem_analysis.verdict import rules
 from jobmem_exporter.base.endings import Refusal
 from jobmem_exporter.base.units import GIB, MIB
@@ -96,6 +96,11 @@ def test_a_busy_machine_does_not_turn_a_spike_into_growth(cores, mechanism):
 
 def test_a_process_that_waits_for_those_that_grow_is_not_one_call():
     assert job(100 + T, stacks=at_line(4, 0, 600, 0.001)).verdict == "leak"
+
+
+def test_a_list_that_another_line_fills_rules_one_call_out():
+    kept = holder(1, sites=(Site("job.py", 3, "appended"),))
+    assert job(100 + T, stacks=at_line(4, 0, 600, 1), holders=[kept]).verdict == "leak"
 
 
 def test_a_loop_that_stands_at_one_line_is_not_one_call():
