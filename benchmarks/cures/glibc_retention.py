@@ -1,6 +1,7 @@
-"""A stage frees its blocks beneath one that lives on."""
+"""A stage frees its blocks beneath one that lives on, and the next does not use malloc."""
 
 import ctypes
+import mmap
 import sys
 import time
 
@@ -14,6 +15,6 @@ blocks.clear()
 if CURED:
     ctypes.CDLL("libc.so.6").malloc_trim(0)
 time.sleep(2)
-second_stage = b"y" * (200 << 20)
+second_stage = mmap.mmap(-1, 200 << 20, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | mmap.MAP_POPULATE)
 time.sleep(14)
 print(total + len(last) + len(second_stage))
