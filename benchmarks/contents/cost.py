@@ -46,9 +46,14 @@ def measure(base):
             (time.thread_time(), record)
             for record in looker.look(Look(20, held_bytes=24 * MIB, cpu_seconds=60))
         ]
-        (counted, census), (searched, trails) = ends
+        (counted, census), *_, (_, trails) = ends
         assert trails["trails"][0][0] == "nothing", trails
-        return census["resident"], counted - started, searched - counted, bare_read_seconds(target.memory)
+        return (
+            census["resident"],
+            counted - started,
+            time.thread_time() - counted,
+            bare_read_seconds(target.memory),
+        )
 
 
 def main():

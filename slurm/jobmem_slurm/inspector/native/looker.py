@@ -127,7 +127,7 @@ class ContentsLooker:
 
 
 class _Following:
-    """A search from one census. The job may be killed at any time, so each turn's news is written."""
+    """A search from one census. The job may be killed at any time, so news is written as it comes."""
 
     def __init__(self, things: Things, blocks: list[Thing], until_s: float) -> None:
         self._search, self._until_s = Search(things, blocks), until_s
@@ -136,13 +136,23 @@ class _Following:
         self._written = [["unknown", 1.0]]
 
     def take_turn(self, look: Look) -> Generator[Record, None, bool]:
-        finished = yield from _work_on(self._steps, look)
+        """Returns whether the search came to its end."""
+        passes = self._search.passes
+        for _ in self._steps:
+            if (expired := look.expired) or self._search.passes != passes:
+                passes = self._search.passes
+                yield from self._news()
+            if expired:
+                return False
+        yield from self._news()
+        return True
+
+    def _news(self) -> Iterator[Record]:
         results = self._search.results()
         # A process that ends takes its blocks with it, and that is no news about them.
         if results and (ends := [row[:2] for row in results]) != self._written and not self._memory.gone:
             self._written = ends
             yield {"until": self._until_s, "trails": results}
-        return finished
 
 
 def _later(time_s: float, since_s: float) -> float:

@@ -73,6 +73,7 @@ class Search:
         self._likely: dict[tuple[int, int], None] = {}
         """Where pointers were found, the latest last. Like blocks have their owners close together."""
         self._proofs: dict[int, Proof] = {}
+        self.passes = 0
 
     def run(self) -> Iterator[None]:
         """Yields after each small step."""
@@ -98,6 +99,7 @@ class Search:
                     trail.keeper = "nothing"
                 else:
                     trail.passes_in_vain += 1
+            self.passes += 1
 
     def results(self) -> list[list[Any]]:
         """As far as they have got. Those that end alike are given as one."""
