@@ -28,7 +28,7 @@ def own_opcodes():
         "extended": dis.EXTENDED_ARG,
         "jumps": sorted(back or dis.hasjabs),
         "handlers": [dis.opmap[name] for name in HANDLERS] if sys.version_info[1] == 12 else [],
-        "caches": "".join(str(caches.get(number, 0)) for number in range(256)),
+        "caches": "".join(f"{caches.get(number, 0):x}" for number in range(256)),
     }
 
 

@@ -20,7 +20,7 @@ class _Opcodes(NamedTuple):
     handlers: list[int]
     """In 3.12 these open the exceptions' handlers, which stand last and jump back just as loops do."""
     caches: str
-    """For each opcode, the number of two-byte entries that follow it, as one digit."""
+    """For each opcode, the number of two-byte entries that follow it, as one hexadecimal digit."""
 
 
 def in_loop(python: Interpreter, frame: Frame) -> bool:
@@ -44,7 +44,7 @@ def _loops(minor: int, instructions: bytes) -> list[tuple[int, int]]:
     first_handler = 0
     while offset + 1 < length:
         opcode, argument = instructions[offset], (argument << 8 | instructions[offset + 1]) & 0xFFFFFFFF
-        following = offset + 2 + 2 * int(caches[opcode])
+        following = offset + 2 + 2 * int(caches[opcode], 16)
         first_handler = first_handler or (offset if opcode in handlers else 0)
         if opcode in jumps:
             target = following - 2 * argument if minor >= 11 else argument * (2 if minor == 10 else 1)
