@@ -47,7 +47,7 @@ def site(now):
             deadline_at=now + DAY, cache=3 * GIB, shmem=MIB, gpu=GIB,
             processes=[("python", "main", 10, GIB), *workers],
         ),
-        *job("101", 9 * HOUR, 4 * HOUR, leaking, ending="oom-kill", user="bob", limit=3.4 * GIB),
+        *job("101", 9 * HOUR, 4 * HOUR, leaking, ending="oom-kill", user="bob"),
         *job("102", 3 * HOUR, 3 * HOUR, ending=None, user="bob"),
         *job("103", 7 * DAY + HOUR, 7 * DAY, spiked, step=30),
         *job("104", 5 * HOUR, 2 * HOUR, deadline_at=now - 3 * HOUR - 90),
