@@ -20,7 +20,7 @@ _LEAST = {
     "files": 1, "threads": 1, "processes": 1,
 }  # fmt: skip
 _LEAST_KEPT_BYTES, _LEAST_KEPT_ITEMS, _MOST_PLACES, _LOOKS_KEPT = 16 * KIB, 4, 1200, 8
-_PER_MEASURE, _USERS_PER_MEASURE, _MEMBERS_COMPARED = 4, 2, 64
+_PER_MEASURE, _USERS_PER_MEASURE, _MEMBERS_COMPARED = 4, 6, 64
 # Growth is a place's own if this much is left after each part that has the lesser share of it.
 _OWN_SHARE, _PART_SHARE = 0.3, 0.15
 # A place's growth is its container's when new members explain this much of it, on a log scale.

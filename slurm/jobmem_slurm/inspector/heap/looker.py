@@ -15,7 +15,7 @@ from jobmem_slurm.inspector.heap.loops import Loops
 from jobmem_slurm.inspector.heap.naming import Names, site
 from jobmem_slurm.inspector.heap.objects import Heap
 from jobmem_slurm.inspector.heap.survey import Survey
-from jobmem_slurm.inspector.heap.walk import Node, Walk
+from jobmem_slurm.inspector.heap.walk import LEAST_WORK, Node, Walk
 from jobmem_slurm.inspector.looking import Look
 from jobmem_slurm.inspector.source import statements
 
@@ -123,7 +123,7 @@ class HeapLooker:
         def spread_from(starts: Iterable[roots.Root], most_work: int) -> None:
             for root, references in starts:
                 walk.start(root, references)
-            affordable = int(look.seconds_left / 3 / _REFERENCE_SECONDS)
+            affordable = max(LEAST_WORK, int(look.seconds_left / 3 / _REFERENCE_SECONDS))
             walk.spread(min(scale * most_work, affordable), scale * _HOT_WORK)
 
         heap.memory.mappings()

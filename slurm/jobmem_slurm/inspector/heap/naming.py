@@ -71,7 +71,7 @@ class Names:
             elif node.how != HIDDEN:
                 text += "[*]"
         kind = nodes[-1].kind
-        if not text or text.startswith("["):
+        if not text or text.startswith("[") or (text.startswith(".") and nodes[1].how == HIDDEN):
             first = nodes[1].kind or kind
             text = f"<{self.of_kind(first) if first else 'object'}>{text}"
         return text.lstrip(".")

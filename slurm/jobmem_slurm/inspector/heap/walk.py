@@ -15,6 +15,8 @@ _MOST_DEPTH, _MOST_ALIASES = 40, 6
 # What so many objects refer to, as a logger or a configuration is, belongs to no one item.
 _WIDELY_SHARED, _LEAST_HOT_WORK = 1000, 300
 _LAZY = ("bytes", "bytearray")  # They may be larger than all that is resident.
+# However little time there is, a walk gets through the nearest names, or the look would be wasted.
+LEAST_WORK = 3000
 _UNCOUNTED = 1 << 30
 _INTERPRETERS_OWN = frozenset(
     {"__builtins__", "__spec__", "__loader__", "__globals__", "__annotations__", "__dataclass_fields__"}
@@ -72,7 +74,7 @@ class Walk:
         self._buffers = Buffers(heap)
         self._waiting: deque[Node] = deque()
         self._waiting_hot: deque[Node] = deque()
-        self._work = self._checked_at = 0
+        self._work, self._checked_at = 0, LEAST_WORK
         self.nodes: list[Node] = []
         self.seen: dict[int, Node] = {}
         self.aliases: dict[int, list[Node]] = {}

@@ -125,7 +125,7 @@ class Tree:
         if value is not None and any(_same(name, each) for each in ast.walk(value)):
             if isinstance(value, ast.Subscript) or _made_by(value) == "detached":
                 return Mention("empties", node, keys)
-            return Mention("fills", node, keys, "accumulated")
+            return Mention("fills", node, keys, "accumulated", target=called(value))
         if keys:
             return Mention("fills", node, keys[:-1], "stored", _made_by(value))
         if isinstance(value, ast.Constant) or not getattr(value, "elts", getattr(value, "keys", True)):

@@ -2,7 +2,7 @@
 
 import ast
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 from jobmem_slurm.inspector.source.files import Files
@@ -181,13 +181,12 @@ def _parameters(tree: Tree, call: Mention) -> Iterator[tuple[str, Function]]:
 def _fills(found: list[_Found], contents: Contents) -> list[_Found]:
     """Each test narrows the lines down, unless it would leave none."""
     lines = [each for each in found if each.mention.role == "fills"]
-    if not lines or contents.item_type == "cycle":
+    if contents.item_type == "cycle":  # It fills itself, so the line at fault is the one that makes it.
+        made = [each for each in found if each.mention.verb and each.mention.target == "cycle"]
+        lines = [each._replace(mention=replace(each.mention, role="assigns", verb="made")) for each in made]
+    elif not lines:
         assigned = [each for each in found if each.mention.role == "assigns"]
-        lines = [
-            each
-            for each in assigned
-            if each.mention.target == "cycle" or each.tree.repeats(each.mention.node)
-        ]
+        lines = [each for each in assigned if each.tree.repeats(each.mention.node)]
         lines = lines or (assigned if len(assigned) == 1 else [])
     lines = [each for each in lines if _could_put_in(each.mention.makes, contents)] or lines
     lines = [each for each in lines if len(each.mention.keys) == len(each.name.keys)] or lines

@@ -83,7 +83,8 @@ TRIOS = {
         @functools.lru_cache(maxsize=None)  # 1
         def load(key): return blob()
         def first(keys=itertools.count()): load(next(keys))
-        batches = itertools.cycle(iter(blob, None))  # 2
+        batches = iter(blob, None)
+        batches = itertools.cycle(batches)  # 2
         def second(): next(batches)
         backlog = queue.Queue()
         def third():
@@ -501,6 +502,18 @@ def test_an_xml_tree_that_is_parsed_and_never_cleared(tmp_path):
                 look()
     """
     assert run(tmp_path, source).growers()["root"].series["anon"][-1] == pytest.approx(300 * 5100, rel=0.1)
+
+
+def test_a_look_with_no_time_left_still_weighs_the_nearest_names(tmp_path):
+    source = """
+        import os
+        rows = []
+        for _ in range(3):
+            rows += [{"data": os.urandom(10_000)} for _ in range(100)]
+            look()
+    """
+    sizes = run(tmp_path, source, cpu_seconds=0).holder("rows").series["anon"]
+    assert sizes == pytest.approx((1e6, 2e6, 3e6), rel=0.1)
 
 
 def test_a_chain_of_like_objects_is_named_by_its_head(tmp_path):
