@@ -20,7 +20,7 @@ _LEAST = {
     "files": 1, "threads": 1, "processes": 1,
 }  # fmt: skip
 _LEAST_KEPT_BYTES, _LEAST_KEPT_ITEMS, _MOST_PLACES, _LOOKS_KEPT = 16 * KIB, 4, 1200, 8
-_PER_MEASURE, _USERS_PER_MEASURE, _MEMBERS_COMPARED = 4, 6, 64
+_PER_MEASURE, _MEMBERS_COMPARED = 4, 64
 # Growth is a place's own if this much is left after each part that has the lesser share of it.
 _OWN_SHARE, _PART_SHARE = 0.3, 0.15
 # A place's growth is its container's when new members explain this much of it, on a log scale.
@@ -91,8 +91,9 @@ class Ledger:
                 (place for place in holders if rises[place.key] >= least), key=lambda p: -rises[p.key]
             )
             # The churn inside a busy library must not crowd out the user's own.
-            users = [place for place in rising if has_users_name(place.nodes[0])]
-            chosen |= {place.key: place for place in (*rising[:_PER_MEASURE], *users[:_USERS_PER_MEASURE])}
+            for users in (True, False):
+                alike = [place for place in rising if has_users_name(place.nodes[0]) == users]
+                chosen |= {place.key: place for place in alike[:_PER_MEASURE]}
         return list(chosen.values())
 
     def growing_members(self, place: Place) -> list[Node]:
