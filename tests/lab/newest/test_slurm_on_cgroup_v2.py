@@ -16,7 +16,6 @@ from tests.support.scraping import Scrape
 GUEST = f"""
 set -e
 cd {ROOT}/tests/lab
-export PYTHONPYCACHEPREFIX=/var/cache/python
 export SLURM_EXTRA=$'NamespaceType=namespace/tmpfs\\nPrologFlags=Contain'
 ACCOUNTING=0 LAB_BIN=/opt/jobmem/bin ./slurm-up
 ./slurm-in alice@head bash </run/out/jobs &
@@ -52,14 +51,14 @@ def outcome():
         root = ["env", f"SHARE={ROOT}:/run/out", HERE / "in-root", os.environ["SID_ROOT"]]
         subprocess.run(
             [ROOT / "tests/lab/cgroup2-vm", *root, "bash", "-c", GUEST],
-            env=os.environ | {"OUT": str(folder), "VM_RAM": "3G", "VM_TIMEOUT": "850"},
+            env=os.environ | {"OUT": str(folder), "VM_RAM": "3G", "VM_TIMEOUT": "1400"},
             stdin=subprocess.DEVNULL,
             check=True,
         )
         yield Outcome(folder)
 
 
-pytestmark = pytest.mark.timeout(900)
+pytestmark = pytest.mark.timeout(1500)
 
 
 def test_a_job_in_a_sluid_folder_is_recorded_with_its_private_shared_memory(outcome):

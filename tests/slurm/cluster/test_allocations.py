@@ -24,7 +24,8 @@ def test_a_node_that_fails(lab):
         lab.run("scontrol", "update", "nodename=n2", "state=down", "reason=test", user="root")
         assert job.wait() == ["NODE_FAIL"]
     finally:
-        lab.run("scontrol", "update", "nodename=n2", "state=resume", user="root")
+        # Refused if the node has come back by itself.
+        lab.run("scontrol", "update", "nodename=n2", "state=resume", user="root", check=False)
     job.steps()
     assert job.report()["ending"] == "node-failure"
     usable = ("sinfo", "-h", "--responding", "-n", "n2", "-t", "idle,mixed", "-o", "%N")
