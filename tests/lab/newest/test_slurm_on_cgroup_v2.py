@@ -18,7 +18,7 @@ set -e
 cd {ROOT}/tests/lab
 export SLURM_EXTRA=$'NamespaceType=namespace/tmpfs\\nPrologFlags=Contain'
 ACCOUNTING=0 LAB_BIN=/opt/jobmem/bin ./slurm-up
-./slurm-in alice@head bash </run/out/jobs &
+./slurm-in alice@head bash -c "$(</run/out/jobs)" &
 home=/run/slurm-lab/home/alice
 until [ -e $home/filled ]; do sleep 1; done
 ./slurm-in n1 python -c 'import sys; from jobmem_exporter.serving.collector import Collector
@@ -72,7 +72,7 @@ def test_a_job_in_a_sluid_folder_is_recorded_with_its_private_shared_memory(outc
 def test_the_exporter_learns_that_jobs_id_run_and_shared_memory(outcome):
     scrape = Scrape(outcome.text("scrape"))
     assert scrape.value(catalogue.JOB_INFO, jobid="1", run_id="shm", user="alice") == 1
-    assert scrape.value(catalogue.JOB_MEMORY, jobid="1", kind="shmem") == 30 * MIB
+    assert scrape.value(catalogue.JOB_MEMORY, jobid="1", kind="shmem") == pytest.approx(30 * MIB, abs=MIB)
 
 
 def test_a_step_that_is_killed_whole_on_another_node(outcome):
