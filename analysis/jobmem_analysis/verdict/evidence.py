@@ -128,6 +128,13 @@ class Evidence:
         starts = np.unique(window.seconds.searchsorted(times))
         extremes = np.minimum.reduceat(window.lows, starts), np.maximum.reduceat(window.values, starts)
         lines = [slope(window.seconds[starts], each) for each in extremes]
+        # Too few teeth to find a floor under still show it, where each large release ends.
+        falls = np.diff(window.values, prepend=-np.inf) < -limits.NOTABLE_SHARE * rise.amount
+        troughs = np.flatnonzero(falls & ~np.roll(falls, -1) & (window.seconds > first))
+        if len(troughs) > 1 and np.ptp(window.lows[troughs]) < limits.SLIGHT * rise.amount:
+            between = np.ptp(window.seconds[troughs])
+            if between > limits.NOTABLE_SHARE * rise.seconds:
+                lines.append(Slope(float(np.ptp(window.lows[troughs]) / between), 0.0))
         return (
             min(abs(line.rate) + line.error for line in lines)
             < limits.EDGE_SHARE * rise.amount / rise.seconds

@@ -45,3 +45,11 @@ def test_a_ragged_climb_is_reported_with_or_without_its_release(dropped):
     mib = np.where(seconds < 96, 450 + ragged, 450)[: 100 - dropped]
     (finding,) = diagnosed(seconds[: len(mib)], mib * MIB).findings
     assert finding.growth.amount == pytest.approx(550 * MIB, rel=0.3)
+
+
+@pytest.mark.parametrize("interval", [0.25, 0.5, 1])
+def test_ever_larger_candidates_that_are_each_freed(interval):
+    times = [0, 35, 37, 37.1, 39.5, 39.6, 46.5, 46.6, 56, 56.1, 58]
+    mib = [10, 190, 250, 190, 310, 190, 430, 190, 630, 190, 270]
+    seconds = np.arange(0, 58, interval)
+    assert diagnosed(seconds, np.interp(seconds, times, mib) * MIB, "completed").verdict != "leak"
