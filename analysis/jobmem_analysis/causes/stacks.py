@@ -26,6 +26,8 @@ _NEAR_PEAK_SHARE = 0.95
 _LATE_SHARE = 0.6
 # A process with less than this share of the largest one's memory is not missed.
 _NOTABLE_SHARE = 0.1
+# These leave the stacks readable.
+_PARTLY = ("headroom", "failed")
 
 
 def stacks_of(
@@ -52,11 +54,13 @@ def unread_of(track: Track) -> tuple[Unread, ...]:
     end_s = float(np.max(values(track.job, "time_s"), initial=0.0))
     sizes = track.processes.groupby("pid")["anon_bytes"].max().to_dict() if track.inspection.unread else {}
     least_bytes = _NOTABLE_SHARE * max(sizes.values(), default=0)
+    # A process's last obstacle counts, as it may have been another program when it met an earlier one.
+    latest = {(each.pid, each.reason in _PARTLY and each.reason): each for each in track.inspection.unread}
     lasting = [
         each
-        for each in track.inspection.unread
-        if (each.reason in ("headroom", "failed") or last_read_s.get(each.pid, -1.0) < each.time_s)
-        and (each.reason in ("headroom", "failed") or sizes.get(each.pid, 0) >= least_bytes)
+        for each in latest.values()
+        if (each.reason in _PARTLY or last_read_s.get(each.pid, -1.0) < each.time_s)
+        and (each.reason in _PARTLY or sizes.get(each.pid, 0) >= least_bytes)
         and (each.reason != "headroom" or each.time_s < _LATE_SHARE * end_s)
     ]
     return tuple({(each.reason, each.detail): each for each in reversed(lasting)}.values())

@@ -33,7 +33,7 @@ class Process:
     target: Target | None = None
     next_try_s: float = 0.0
     described: object = None
-    excused: bool = False
+    excuse: object = None
 
 
 class Processes:
@@ -75,8 +75,9 @@ class Processes:
             process.next_try_s = seconds + min(_LONGEST_RETRY_SECONDS, max(_FIRST_RETRY_SECONDS, age))
             obstacle = self._open(process)
             pid, target = process.member.pid, process.target
-            if obstacle and age >= _OBSTACLE_SECONDS and not process.excused:
-                process.excused = self._journal.write(seconds, pid, "unread", obstacle)
+            if obstacle and age >= _OBSTACLE_SECONDS and obstacle != process.excuse:
+                process.excuse = obstacle
+                self._journal.write(seconds, pid, "unread", obstacle)
             if target and not obstacle and (program := describe(target)) != process.described:
                 process.described = program
                 self._journal.write(seconds, pid, "program", program)

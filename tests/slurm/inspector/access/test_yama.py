@@ -27,11 +27,10 @@ written '"child.py",2'
 . /run/environment
 SLURM_STEP_ID=0 inside $0 $OUT/task.py &
 written '"task.py",4'; written '"task.py",5'
-for number in 1 2; do
-    scope $number; inside $0 -I -S $OUT/unhooked.py & written "\\"detail\\":\\"$number"; kill $!
-done
+refused() { scope $1; inside $0 -I -S $OUT/unhooked.py & written "$!,.unread.*yama.,.detail.:.$1"; kill $!; }
+refused 1; refused 2
 scope 0; inside $0 -I -S $OUT/stranger.py & written '"stranger.py",2'
-scope 3; inside $0 -I -S $OUT/unhooked.py & written '"detail":"3'
+refused 3
 echo 1 > $group/cgroup.kill
 """
 SLEEPS = "import time\ntime.sleep(1000)"
