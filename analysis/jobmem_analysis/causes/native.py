@@ -110,20 +110,24 @@ def _during(censuses: list[Contents], start_s: float, end_s: float) -> Contents 
     for each in within:
         grown[each.pid] += round(each.gained_bytes)
     latest = next(each for each in reversed(within) if 2 * grown[each.pid] >= max(grown.values()))
-    alike = [each for each in reversed(within) if _are_alike(each, latest)]
+    # A search may have begun just before the onset, among the same blocks.
+    earlier = [each for each in censuses if each.pid == latest.pid and each.time_s < within[0].time_s][-1:]
+    alike = [each for each in reversed(earlier + within) if each.gained_bytes and _are_alike(each, latest)]
     return next((each for each in alike if _traced_share(each) > 1 - _MAIN_SHARE), None) or max(
         alike, key=_traced_share
     )
 
 
 def _are_alike(one: Contents, other: Contents) -> bool:
-    """In their largest part, and if that is `malloc`'s, in having a common block size."""
+    """In their largest part, and in a common type or block size there."""
     parts = [
         np.argmax([each.malloc_bytes, each.python_bytes, each.free_bytes, each.outside_bytes])
         for each in (one, other)
     ]
     if parts[0] != parts[1]:
         return False
+    if parts[0] == 1 and one.types and other.types:
+        return bool({each.name for each in one.types[:2]} & {each.name for each in other.types[:2]})
     pairs = [(a, b) for a in one.blocks[:2] for b in other.blocks[:2]] if parts[0] == 0 else []
     return not pairs or any(
         a.least_bytes <= 2 * b.most_bytes and b.least_bytes <= 2 * a.most_bytes for a, b in pairs

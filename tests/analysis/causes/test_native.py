@@ -61,6 +61,11 @@ def test_a_search_among_other_blocks_says_nothing_of_these():
     assert mechanism(start_up, replace(BLOCKS, blocks=(BlockSize(MIB, MIB, 20, GAIN),))) is None
 
 
+def test_a_search_from_just_before_the_onset_counts_if_the_blocks_are_the_same():
+    before = replace(BLOCKS, since_s=12, time_s=20, trails=LOST)
+    assert mechanism(before, BLOCKS, growth=replace(LEAK, onset_seconds=20)) == "native"
+
+
 def test_a_census_from_before_the_onset_says_nothing_of_the_leak():
     assert mechanism(replace(BLOCKS, trails=LOST), growth=replace(LEAK, onset_seconds=45)) is None
 

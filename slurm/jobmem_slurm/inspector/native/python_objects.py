@@ -69,7 +69,7 @@ class PythonObjects:
     def lacks(self, owner: int, address: int) -> bool:
         """Whether a container or a plain instance is sure not to refer to the object."""
         kind = self.heap.kind_of(owner)
-        if not kind or kind.opaque or kind.form not in ("list", "dict", "set", "object"):
+        if not kind or kind.opaque or kind.form not in ("list", "dict", "set", "ndarray", "object"):
             return False
         if (self.heap.length(owner, kind) or 0) > _MOST_CHECKED_ITEMS:
             return False
