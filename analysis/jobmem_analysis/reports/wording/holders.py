@@ -108,7 +108,8 @@ def _source(holder: Holder) -> str:
     filled = ", or ".join(
         f"{_VERBS.get(site.verb, site.verb)} at {_places([site])}" for site in history.sites
     )
-    parts = [filled]
+    # Several lines inside a library tell the user nothing that their own call does not.
+    parts = [] if holder.call and len(history.sites) > 1 else [filled]
     if holder.call:
         parts.insert(
             0, f"it grew inside {history.package or 'a library'}, during the call at {_places([holder.call])}"
