@@ -13,6 +13,8 @@ from jobmem_exporter.base.endings import TELLING_FIRST, Ending
 from jobmem_exporter.base.schedulers import whole_number
 from jobmem_exporter.recording.header import Header
 
+_KILLED_TOO = "The recording stops as memory reaches the limit, so a kill is taken to have ended jobmem too."
+
 
 def read_recordings(paths: list[str], ask_sacct: bool = True) -> Run:
     launches: dict[str, list[Recording]] = {}
@@ -26,7 +28,12 @@ def read_recordings(paths: list[str], ask_sacct: bool = True) -> Run:
     settled = {task: with_accounting(task, attempts, header.scope == "job") for header, task in doubtful}
     tasks = []
     earlier: Counter[str | None] = Counter()
-    for task in (settled.get(task, task) for _, task in found):
+    for (_, recorded), recordings in zip(found, launches.values(), strict=True):
+        task = settled.get(recorded, recorded)
+        if task.ending == "unknown" and any(map(_stops_near_the_limit, recordings)):
+            # Slurm has no accounting here, and `--oom-kill-step` takes the recorder with its step.
+            tracks = tuple(replace(track, notes=(*track.notes, _KILLED_TOO)) for track in task.tracks)
+            task = replace(task, ending="oom-kill", tracks=tracks)
         # Without a scheduler to count them, each reuse of a run ID is one more attempt.
         tasks.append(task if task.job_id else replace(task, attempt=earlier[None]))
         earlier[task.job_id] += 1
@@ -79,7 +86,7 @@ def _tracks(recordings: list[Recording]) -> tuple[Track, ...]:
 
 def _lost_nodes(recordings: list[Recording]) -> Iterator[str]:
     if any(map(_stopped_at_the_limit, recordings)):
-        yield "The recording stops as memory reaches the limit, so a kill is taken to have ended jobmem too."
+        yield _KILLED_TOO
     script = max(recordings, key=lambda each: each.other_nodes)
     if (missing := script.other_nodes + 1 - len(recordings)) > 0:
         yield (
@@ -102,10 +109,14 @@ def _ending(recording: Recording) -> Ending:
 def _stopped_at_the_limit(recording: Recording) -> bool:
     """When files in a tmpfs hold the memory, the kernel kills on until it has taken the recorder too.
 
-    Slurm's accounting knows better, so its jobs are left to that.
+    Slurm's accounting knows better, so its jobs are first left to that.
     """
+    return recording.header.scheduler != "slurm" and _stops_near_the_limit(recording)
+
+
+def _stops_near_the_limit(recording: Recording) -> bool:
     job = recording.track.job
-    if recording.end or recording.running or recording.header.scheduler == "slurm" or len(job) < 2:
+    if recording.end or recording.running or len(job) < 2:
         return False
     (before, held), limit = job["held_bytes"].iloc[-2:], job["limit_bytes"].iloc[-1]
     return recording.track.totals == "cgroup" and held > before and held + 2 * (held - before) >= 0.95 * limit
