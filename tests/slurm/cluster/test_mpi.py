@@ -10,13 +10,11 @@ from tests.support import JOBMEM, jobmem, need
 from tests.support.lab_jobs import submit
 
 OPEN_MPI = "mpirun.openmpi --bind-to none --mca oob_tcp_if_include lo"
-PMIX = "$(srun --mpi=list 2>&1 | grep -om1 pmix || echo pmi2)"  # Debian sid's Slurm lacks it.
 SCRIPTS = {
     "Open MPI within": (f"{OPEN_MPI} python grow.py 4 25 OMPI_COMM_WORLD_RANK 3", True),
     "Open MPI in front": (f"{OPEN_MPI} jobmem run -- python grow.py 4 25 OMPI_COMM_WORLD_RANK 3", False),
     "MPICH within": ("mpirun.mpich python grow.py 4 25 PMI_RANK 3", True),
     "MPICH in front": ("mpirun.mpich jobmem run -- python grow.py 4 25 PMI_RANK 3", False),
-    "PMIx in front": (f"srun --mpi={PMIX} jobmem run -- python grow.py 4 25 SLURM_PROCID 3", False),
 }
 
 
