@@ -132,7 +132,9 @@ def test_each_owner_gets_plain_mail_about_their_own_job(story):
 def test_the_suggested_command_works_for_an_unwrapped_job(story, lab):
     running, jobs = story
     command = running.alerts(FORECAST)[jobs.unwrapped]["annotations"]["command"]
-    assert "LEAK" in lab.run("sh", "-c", command, user="bob").stdout
+    report = lab.run("sh", "-c", command, user="bob").stdout
+    # It leaks for seconds and ends in a jump, so either may lead. The curve comes from Prometheus.
+    assert f"Job {jobs.unwrapped} was killed for memory" in report and "\n  Held " in report
 
 
 def test_only_the_optional_capabilities_give_process_details(story):
