@@ -69,6 +69,9 @@ FILE_MIB, LARGE_MIB, PRECISION = 520, 500, 1.03
 
 
 def finishes(command, limit_bytes, environment):
+    if "SIZED_JOB_FILE" in environment:  # On another node, nobody has read it first.
+        with open(environment["SIZED_JOB_FILE"], "rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
     with sized_jobs.own_cgroup(limit_bytes) as (_, prefix):
         job = subprocess.Popen([*prefix, *command], env=environment, stderr=subprocess.DEVNULL)
         status = job.wait()
@@ -135,9 +138,6 @@ def measure(name, steps, program, folder, options):
     record(run_id, command, environment, options.shared)
     diagnosis = jobmem.diagnose(jobmem.load(run_id))
     request_bytes, least_bytes = diagnosis.recommended_bytes, None
-    if "cached" in steps:  # On another node, nobody has read it first.
-        with open(environment["SIZED_JOB_FILE"], "rb") as file:
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
     finished = bool(request_bytes) and finishes(command, request_bytes, environment)
     if finished and not options.quick and request_bytes > LARGE_MIB * MIB * 1.2:
         quick = [word for word in command if word != "sleep:1500"]

@@ -30,11 +30,13 @@ def _with_recipes(task: Task, node: NodeDiagnosis) -> NodeDiagnosis:
         assert recipe, "the last one fits any growth"
         advice = recipe.advice(evidence)
         findings.append(replace(finding, advice=advice.text, guide=advice.guide))
-        if (finding.verdict == "leak" or number == 0) and (at_risk or not recipe.only_if_at_risk):
-            shown.append((advice, evidence.holder is not None or finding.verdict == "leak"))
+        worth_saying = at_risk or evidence.blocks_pile_up or not recipe.only_if_at_risk
+        if worth_saying and (finding.verdict == "leak" or number == 0):
+            shown.append((advice, evidence.mechanism is not None or finding.verdict == "leak"))
     whole = Evidence(task, node)
-    if recipe := first_that_fits(FOR_THE_JOB, whole):
-        # A growth that levelled off with no name to it is not what a shortage needs cured.
+    covered = {advice.guide for advice, kept in shown if kept}
+    if (recipe := first_that_fits(FOR_THE_JOB, whole)) and recipe.guide not in covered:
+        # A growth that levelled off with no known cause is not what a shortage needs cured.
         shown = [each for each in shown if each[1]]
         shown.insert(len(shown) if node.verdict == "leak" else 0, (recipe.advice(whole), True))
     distinct: dict[str, Advice] = {}

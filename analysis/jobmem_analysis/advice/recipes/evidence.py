@@ -16,6 +16,7 @@ from jobmem_exporter.base.units import MIB
 # A call is behind the growth if this share of it, or of the time on a CPU, was seen inside that call.
 _CALL_SHARE = 0.3
 _LONGEST_NAME = 40
+_MANY_BLOCKS = 20
 # By the name of the process. Those with a collector of their own are no use to a profiler of malloc.
 _LANGUAGES = {
     r"python[\d.]*|ipython|pt_main_thread|pt_data_worker": "python",
@@ -87,6 +88,12 @@ class Evidence:
     def contents(self) -> Contents:
         found = self.explanation.contents if self.finding else self.node.retained
         return found or Contents(0.0, 0)
+
+    @property
+    def blocks_pile_up(self) -> bool:
+        """Many like blocks that nothing was seen to keep, as a missing `free` leaves."""
+        many = any(each.count >= _MANY_BLOCKS for each in self.contents.blocks)
+        return self.leaks and self.mechanism == "native" and many
 
     @property
     def name(self) -> str:
