@@ -18,6 +18,8 @@ from jobmem_analysis.model.run import Task, Track
 _LEAST_RUNNING_READINGS = 2
 # A stack is the one at the kill only if the process was seen rising in it this shortly before it was gone.
 _FRESH_SECONDS = 0.5
+# Where it was moving from line to line as it rose, it may have moved again unless it was seen this late.
+_FRESH_AMONG_LINES_SECONDS = 0.03
 # The kernel's count of kills and the victim's end may be seen this far apart.
 _KILL_SLACK_SECONDS = 2.5
 # A reading this close to a process's highest counts as being at its peak.
@@ -145,7 +147,10 @@ def _at_kill(inspection: Inspection, track: Track) -> Stack | None:
     rising_s = rising.rising_s
     # Without a limit to come near, only a rise that was still going on at the last reading shows the line.
     near_limit = ending.pressed if ending and ending.pressed is not None else rising_s == last.until_s
-    if rising_s is not None and near_limit and killed_s - rising_s <= _FRESH_SECONDS:
+    recent = [sample for sample in own if sample.rising_s and killed_s - sample.rising_s <= _FRESH_SECONDS]
+    one_line = len({_own_frame(sample.frames) for sample in recent}) == 1
+    fresh_seconds = _FRESH_SECONDS if one_line else _FRESH_AMONG_LINES_SECONDS
+    if rising_s is not None and near_limit and killed_s - rising_s <= fresh_seconds:
         return Stack("kill", pid, rising.frames, max(0.0, killed_s - rising_s))
     return Stack("kill", pid, last.frames, max(0.0, killed_s - last.until_s), sure=False)
 

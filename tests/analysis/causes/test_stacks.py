@@ -104,6 +104,14 @@ def test_a_rise_that_was_not_seen_gives_the_last_stack_with_its_age(sample, pres
     assert f"job.py:6 main; last seen {age} before the kill" in text_of(diagnosis)
 
 
+@pytest.mark.parametrize(("earlier_line", "sure"), [(6, True), (5, False)])
+def test_a_loop_that_was_not_seen_in_its_last_moments_is_only_last_seen(earlier_line, sure):
+    samples = seen(earlier_line, 58, 58.8, rising=True), seen(6, 58.85, 58.9, rising=True)
+    inspection = Inspection(stacks=samples, endings=(Ended(59, MAIN, 100 * MIB, True),))
+    kill = stack_of(diagnosed(lambda t: [100], inspection, "oom-kill", killed_at=59), "kill")
+    assert (kill.frames[-1].line, kill.sure) == (6, sure)
+
+
 def test_a_victim_that_was_not_read_lends_its_kill_to_no_other():
     inspection = Inspection(stacks=(seen(3, 0, 59),), endings=(Ended(59, MAIN, 10 * MIB, True),))
     diagnosis = diagnosed(lambda t: [10, 1900], inspection, "oom-kill", killed_at=59)
