@@ -103,6 +103,11 @@ def test_a_bystander_is_not_blamed(sizes):
     assert (paths(finding), finding.explanation.gap) == ([], "nothing-grew")
 
 
+def test_an_owner_that_goes_by_another_path_is_not_named_beside_its_container():
+    finding = found(held("loader", anon=rising(MB)), held("<Pages>.rows", anon=rising(MB), items=rising(1)))
+    assert paths(finding) == ["<Pages>.rows"]
+
+
 def test_a_noisy_size_is_believed_if_the_length_rose_steadily():
     assert paths(found(held(anon=[10 * MB, 35 * MB, 20 * MB, 55 * MB, 45 * MB], items=rising(100)))) == [
         "rows"

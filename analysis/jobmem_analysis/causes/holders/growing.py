@@ -14,6 +14,8 @@ LEAST_SHARE, LEAST_SHARE_AMONG_OTHERS = 0.3, 0.1
 # Far more than was measured is a sample that misled.
 _MOST_SHARE = 5.0
 _MOST_HOLDERS = 3
+# Shares that add up to more than this count some memory twice.
+_COUNTED_TWICE = 1.4
 # An object is only the way to a part of it that accounts for this much of its growth.
 _MOSTLY = 0.6
 # What an operation in an autograd graph, or a handle, could keep. Outside this range it is a bystander.
@@ -38,6 +40,10 @@ def by_size(suspect: Suspect) -> list[Holder]:
         if sum(rates[inner] for inner in likely if encloses(outer, inner)) < _MOSTLY * rates[outer]
     ]
     likely = [inner for inner in likely if not any(encloses(outer, inner) for outer in likely)]
+    if sum(shares[history] for history in likely) > _COUNTED_TWICE:
+        # An owner may be known by another path than its part. The container is the one to name.
+        containers = [history for history in likely if evidence.rate(history, "items")]
+        likely = containers if sum(shares[history] for history in containers) >= _MOSTLY else likely
     likely.sort(key=lambda history: -shares[history])
     # The user can act on their own container, if it is enough by itself.
     own = [history for history in likely if history.reachable and shares[history] >= _MOSTLY]
