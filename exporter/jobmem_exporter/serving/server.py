@@ -3,6 +3,7 @@
 import gzip
 import io
 import logging
+import math
 import signal
 import socket
 import socketserver
@@ -10,8 +11,8 @@ import ssl
 import sys
 import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from typing import Any
@@ -20,8 +21,11 @@ from jobmem_exporter.base.errors import InputError
 from jobmem_exporter.serving.listening import parse_address
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
-# Past this many, a new connection pushes out the oldest one that has yet to ask for anything.
-MOST_CONNECTIONS = 64
+# Past this many, new connections wait in the kernel's queue for a place.
+MOST_CONNECTIONS = 192
+# A client that has kept us waiting this long gives up its place to them. A whole queue of idle
+# clients is then through well within the timeout.
+PATIENCE_SECONDS = 1
 # Prometheus gives up after 10 s by default, so nobody is waiting for anything slower.
 TIMEOUT_SECONDS = 10
 LONGEST_REQUEST_BYTES = 16384
@@ -72,7 +76,6 @@ class _Handler(BaseHTTPRequestHandler):
             if not (line := self.rfile.readline(LONGEST_REQUEST_BYTES - len(head))):
                 return
             head += line
-        self.server.has_asked(self.request)
         self.rfile.close()
         self.rfile = io.BytesIO(head)
         super().handle()
@@ -84,7 +87,8 @@ class _Handler(BaseHTTPRequestHandler):
             return self._reply(status, b"jobmem's metrics are at /metrics\n")
         zipped = "gzip" in self.headers.get("Accept-Encoding", "")
         try:
-            body = self.server.page.get(zipped)
+            with self.server.working_for(self.request):
+                body = self.server.page.get(zipped)
         except Exception:
             _log.exception("a scrape failed")
             return self._reply(HTTPStatus.SERVICE_UNAVAILABLE, b"The scrape failed: see jobmem's log.\n")
@@ -119,9 +123,9 @@ class MetricsServer(socketserver.ThreadingTCPServer):
     def __init__(self, listen: str, render: Callable[[], bytes], tls: ssl.SSLContext | None = None) -> None:
         self.page = SharedPage(render)
         self._tls = tls
-        # Oldest first; the value says whether the request has arrived.
-        self._connections: dict[socket.socket, bool] = {}
-        self._guard = threading.Lock()
+        # Since when each has kept us waiting. Infinity while it is we who keep it waiting.
+        self._connections: dict[socket.socket, float] = {}
+        self._guard = threading.Condition()
         host, port = parse_address(listen)
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
         try:
@@ -147,22 +151,36 @@ class MetricsServer(socketserver.ThreadingTCPServer):
             # The first read shakes hands, in the connection's own thread and under its timeout.
             connection = self._tls.wrap_socket(connection, server_side=True, do_handshake_on_connect=False)
         with self._guard:
-            if len(self._connections) >= MOST_CONNECTIONS:
-                oldest = min(self._connections, key=self._connections.__getitem__)
-                del self._connections[oldest]
+            while len(self._connections) >= MOST_CONNECTIONS:
+                slowest = min(self._connections, key=self._connections.__getitem__)
+                left_seconds = self._connections[slowest] + PATIENCE_SECONDS - time.monotonic()
+                if left_seconds > 0:
+                    self._guard.wait(min(left_seconds, PATIENCE_SECONDS))
+                    continue
+                del self._connections[slowest]
                 with suppress(OSError):
-                    socket.socket.shutdown(oldest, socket.SHUT_RDWR)
-            self._connections[connection] = False
+                    socket.socket.shutdown(slowest, socket.SHUT_RDWR)
+            self._connections[connection] = time.monotonic()
         return connection, address
 
-    def has_asked(self, connection: socket.socket) -> None:
+    @contextmanager
+    def working_for(self, connection: socket.socket) -> Iterator[None]:
+        """A client that waits for its page keeps its place."""
+        self._wait_from(connection, math.inf)
+        try:
+            yield
+        finally:
+            self._wait_from(connection, time.monotonic())
+
+    def _wait_from(self, connection: socket.socket, moment: float) -> None:
         with self._guard:
             if connection in self._connections:
-                self._connections[connection] = True
+                self._connections[connection] = moment
 
     def shutdown_request(self, request: Any) -> None:
         with self._guard:
             self._connections.pop(request, None)
+            self._guard.notify()
         super().shutdown_request(request)
 
     def handle_error(self, request: Any, client_address: Any) -> None:

@@ -84,9 +84,39 @@ def test_concurrent_scrapes_share_one_rendering(monkeypatch):
     assert len(calls) == 1
 
 
+def test_scrapes_past_the_most_connections_wait_and_none_is_lost(monkeypatch):
+    monkeypatch.setattr(server, "MOST_CONNECTIONS", 4)
+    monkeypatch.setattr(server, "PATIENCE_SECONDS", 60)
+    with serving() as running, ExitStack() as stack:
+        clients = [stack.enter_context(socket.create_connection(running.server_address)) for _ in range(100)]
+        for client in clients:
+            client.sendall(b"GET /metrics HTTP/1.0\r\n\r\n")
+        assert all(stack.enter_context(client.makefile("rb")).read().endswith(PAGE) for client in clients)
+
+
+def test_a_client_that_waits_for_a_slow_page_keeps_its_place(monkeypatch):
+    monkeypatch.setattr(server, "MOST_CONNECTIONS", 2)
+    rendering, finish = threading.Event(), threading.Event()
+
+    def render():
+        rendering.set()
+        finish.wait(60)
+        return PAGE
+
+    with serving(render) as running, ThreadPoolExecutor(1) as pool:
+        reply = pool.submit(requests.get, running.url)
+        assert rendering.wait(60)
+        address = running.server_address
+        with socket.create_connection(address, 60) as idle, socket.create_connection(address):
+            assert idle.recv(1) == b""
+        finish.set()
+        assert reply.result().content == PAGE
+
+
 @pytest.mark.parametrize("secure", [False, True])
 def test_idle_connections_block_nobody_and_hold_few_threads(keys, secure, monkeypatch):
     monkeypatch.setattr(server._Handler, "timeout", 600)
+    monkeypatch.setattr(server, "MOST_CONNECTIONS", 16)
     tls = tls_context(*pair(keys, "server"), None) if secure else None
     before = threading.active_count()
     with serving(tls=tls) as running, ExitStack() as idle:
