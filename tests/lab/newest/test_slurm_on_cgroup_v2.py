@@ -66,7 +66,7 @@ def test_a_job_in_a_sluid_folder_is_recorded_with_its_private_shared_memory(outc
     assert "private" not in outcome.text("seen-outside")
     report = outcome.report("shm")
     assert (report["ending"], report["limit_bytes"]) == ("completed", 110 * MIB)
-    assert report["peak_bytes"] > 30 * MIB
+    assert report["peak_held_bytes"] > 30 * MIB
 
 
 def test_the_exporter_learns_that_jobs_id_run_and_shared_memory(outcome):
