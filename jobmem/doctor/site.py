@@ -16,12 +16,13 @@ from jobmem_exporter.base.errors import JobmemError
 from jobmem_exporter.base.schedulers import match_environment
 from jobmem_exporter.base.text import counted
 from jobmem_exporter.sources.access import Access, read_access
+from jobmem_slurm.cluster.other_schedulers import condor_job
 
 _ANSWER_SECONDS = 15
 
 
 def check_scheduler() -> Iterator[Check]:
-    if job := match_environment(os.environ):
+    if job := condor_job(os.environ) or match_environment(os.environ):
         yield Check("Scheduler", "ok", f"Inside {job.scheduler} job {job.job_id}.")
     if shutil.which("sbatch"):
         yield from _check_slurm(in_use=job is not None and job.scheduler == "slurm")

@@ -1,5 +1,6 @@
 import os
 import subprocess
+import time
 
 import pytest
 
@@ -8,9 +9,7 @@ from jobmem_exporter.base.units import MIB
 from jobmem_exporter.discovery.exit_watch import ExitWatch
 from jobmem_exporter.discovery.job_cgroups import JobCgroups
 from jobmem_exporter.discovery.oom_watch import OomWatch
-from tests.exporter.constructed_node import ALICE, Node
-
-JUST_NOW = 4999
+from tests.exporter.constructed_node import ALICE, BOOT_TIME, Node
 
 
 @pytest.fixture(params=[1, 2], ids=["v1", "v2"])
@@ -18,8 +17,9 @@ def node(request, tmp_path):
     return Node(tmp_path, request.param)
 
 
-def charge(node, mark_mib, cache_mib=20, started=JUST_NOW):
-    """Job 7 holds 105 MiB of its 1000, beside its cache."""
+def charge(node, mark_mib, cache_mib=20, started=None):
+    """Job 7 holds 105 MiB of its 1000, beside its cache. By default it has just started."""
+    started = started or int(time.time()) - BOOT_TIME
     node.job(7, [node.process(10, started=started)])
     names = ("max_usage_in_bytes", "usage_in_bytes") if node.version == 1 else ("peak", "current")
     for name, mib in zip(names, (mark_mib, 105 + cache_mib), strict=True):
