@@ -15,7 +15,7 @@ _ERRORS = {
     "CUDA out of memory": r"^\S*Error: (CUDA|HIP) (error: )?out of memory",
     "MemoryError": r"^[\w.]*(?<!OutOf)MemoryError\b",
     "can't allocate memory": r"^RuntimeError: .*DefaultCPUAllocator: (can't allocate|not enough) memory",
-    "OutOfMemoryError": r"^(Exception in thread .*|Caused by: |Terminating due to )"
+    "OutOfMemoryError": r"^(Exception in thread .*|Exception: |Caused by: |Terminating due to )"
     r"java\.lang\.OutOfMemoryError(?!: unable to create)",
     "std::bad_alloc": r"^terminate called after throwing an instance of 'std::bad_alloc'",
     "cannot allocate vector": r"^Error.*: cannot allocate vector of size",
@@ -29,16 +29,25 @@ _RANK = re.compile(r"^(\[rank\d+\]: | *\d+: )")
 _SIZE = re.compile(r"(?:allocate|of size) (\d{1,15}(?:\.\d+)?)\.? ?([KMGTPE]i?[Bb]|bytes)")
 
 
-def refusal_in(descriptor: int) -> Refusal | None:
-    """`None` also if the output goes to a terminal or a pipe, which cannot be read back."""
+def _tail(descriptor: int) -> str:
+    """Empty if the output goes to a terminal or a pipe, which cannot be read back."""
     try:
         if not stat.S_ISREG(os.fstat(descriptor).st_mode):
-            return None
+            return ""
         with open(f"/proc/self/fd/{descriptor}", "rb") as log:
             log.seek(max(0, log.seek(0, os.SEEK_END) - _TAIL_BYTES))
-            lines = log.read(_TAIL_BYTES).decode(errors="replace").splitlines()
+            return log.read(_TAIL_BYTES).decode(errors="replace")
     except OSError:
-        return None
+        return ""
+
+
+def ends_mid_line(descriptor: int) -> bool:
+    """As the log of a job does that was killed under a progress bar."""
+    return _tail(descriptor)[-1:] not in ("", "\n")
+
+
+def refusal_in(descriptor: int) -> Refusal | None:
+    lines = _tail(descriptor).splitlines()
     for line in (_RANK.sub("", line) for line in reversed(lines)):
         for name, pattern in _ERRORS.items():
             if re.search(pattern, line):

@@ -6,7 +6,7 @@ import sys
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from jobmem.error_log import refusal_in
+from jobmem.error_log import ends_mid_line, refusal_in
 from jobmem_exporter.recording import store
 from jobmem_exporter.recording.format import Record, encode, refusal_line, verdict_line
 from jobmem_exporter.recording.store import write_private
@@ -59,7 +59,12 @@ def _report(stem: str, launch: str) -> None:
             page = _write_page(diagnosis, stem)
     home = os.path.expanduser("~") + "/"
     shown = "~/" + page.removeprefix(home) if page and page.startswith(home) else page
-    write_errors(f"{as_text(diagnosis, sys.stderr, shown)}\n".encode(sys.stderr.encoding, "backslashreplace"))
+    fresh_line = "\n" * ends_mid_line(sys.stderr.fileno())
+    write_errors(
+        f"{fresh_line}{as_text(diagnosis, sys.stderr, shown)}\n".encode(
+            sys.stderr.encoding, "backslashreplace"
+        )
+    )
 
 
 def _append(stem: str, record: Record) -> None:

@@ -107,9 +107,4 @@ def _finding(task: Task, track: Track, resource: Resource, growth: Growth) -> Fi
     )
     if growth.verdict == "leak":
         finding = replace(finding, seconds_to_full=seconds_to_full(track, resource, growth))
-    explanation = explain(track, resource, growth, groups)
-    if explanation and finding.is_filling:  # It was filling as the work ended, so only the exit emptied it.
-        explanation = replace(
-            explanation, holders=tuple(replace(h, released=False) for h in explanation.holders)
-        )
-    return replace(finding, explanation=explanation)
+    return replace(finding, explanation=explain(track, resource, growth, groups))

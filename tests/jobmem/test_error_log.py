@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from jobmem.error_log import refusal_in
+from jobmem.error_log import ends_mid_line, refusal_in
 from jobmem_exporter.base.units import GIB, MIB
 from tests import support
 
@@ -35,9 +35,10 @@ NUMPY = "numpy._core._exceptions._ArrayMemoryError: Unable to allocate 298. GiB 
         ("MemoryError\njobmem: OUT OF MEMORY. Run r failed after 9 s.\nthe next attempt's words\n", None),
         ("caught a MemoryError, and went on\n", None),
         ("MemoryError\n" + "\xff\0" * 20_000, None),
+        ("Exception: java.lang.OutOfMemoryError thrown from the handler\n", ("OutOfMemoryError", None)),
         ("", None),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_only_the_error_that_ended_the_job_counts(tmp_path, text, refusal):
     with (tmp_path / "log").open("w") as log:
@@ -66,3 +67,10 @@ def test_a_job_that_dies_of_memory_error_is_out_of_memory(tmp_path):
     support.jobmem("run", "--run-id", "newer", "--", "true")
     _, first, second = support.jobmem("list").stdout.splitlines()
     assert (first.split()[0], first.split()[-1], second.split()[0]) == ("big", "critical", "newer")
+
+
+@pytest.mark.parametrize(("text", "expected"), [("", False), ("done\n", False), ("\r 33%|###   |", True)])
+def test_a_progress_bar_leaves_the_log_in_mid_line(tmp_path, text, expected):
+    with (tmp_path / "log").open("w") as log:
+        print(text, end="", file=log, flush=True)
+        assert ends_mid_line(log.fileno()) == expected

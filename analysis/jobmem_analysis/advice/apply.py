@@ -22,7 +22,6 @@ def advised(task: Task, node: NodeDiagnosis, source: str) -> NodeDiagnosis:
 
 
 def _with_recipes(task: Task, node: NodeDiagnosis) -> NodeDiagnosis:
-    at_risk = node.severity in ("critical", "warning")
     findings, shown = [], []
     for number, finding in enumerate(node.findings):
         evidence = Evidence(task, node, finding)
@@ -30,7 +29,7 @@ def _with_recipes(task: Task, node: NodeDiagnosis) -> NodeDiagnosis:
         assert recipe, "the last one fits any growth"
         advice = recipe.advice(evidence)
         findings.append(replace(finding, advice=advice.text, guide=advice.guide))
-        worth_saying = at_risk or evidence.blocks_pile_up or not recipe.only_if_at_risk
+        worth_saying = evidence.at_risk or evidence.blocks_pile_up or not recipe.only_if_at_risk
         if worth_saying and (finding.verdict == "leak" or number == 0):
             shown.append((advice, evidence.mechanism is not None or finding.verdict == "leak"))
     whole = Evidence(task, node)

@@ -27,6 +27,8 @@ _LEAST_GIVEN_BACK, _RISES_TO_A_PURGE, _PURGE_DEPTH = 0.1, 4, 2
 _LEAST_RETAINED_BYTES = 64 * MIB
 # A census of less of the growth than this does not speak for the times that it did not see.
 _TELLING_SHARE = 0.05
+# The C stack is not searched for pointers, so fewer blocks than this may be in a running function's hands.
+_LEAST_LOST_BLOCKS = 4
 # A collector wants some times more room than what it keeps.
 _JVM_SHARE = 0.2
 
@@ -62,6 +64,10 @@ def retention(track: Track) -> Contents | None:
 
 
 def _by_census(track: Track, contents: Contents, growth: Growth) -> Explanation:
+    if contents.blocks and sum(each.count for each in contents.blocks) < _LEAST_LOST_BLOCKS:
+        contents = replace(
+            contents, trails=tuple(t for t in contents.trails if t.keeper != "nothing" or t.types)
+        )
     if contents.outside_bytes >= _MAIN_SHARE * contents.gained_bytes:
         contents = replace(contents, given_back_share=_given_back(track, contents.pid, growth))
     programs = track.inspection.programs if track.inspection else ()
@@ -149,7 +155,8 @@ def _mechanism(contents: Contents, growth: Growth, in_java: bool) -> str | None:
     if main == contents.outside_bytes:
         if in_java:
             return None
-        if contents.given_back_share:
+        # A language's own collector gives pages back in the same way, however much its program leaks.
+        if contents.given_back_share and (contents.in_python or contents.allocators):
             return "allocator-retention"
         may_be_python = contents.in_python and _REPLACE_MALLOC & set(contents.allocators)
         return None if may_be_python and not has_classes else "native"

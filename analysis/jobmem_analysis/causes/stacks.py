@@ -16,6 +16,9 @@ from jobmem_analysis.model.run import Task, Track
 
 # Fewer readings than this of a thread at work do not show where it works.
 _LEAST_RUNNING_READINGS = 2
+# On a busy machine a thread that has woken counts as running while it waits for a core, still in its sleep.
+# So a stack in a loop is work only if it was running at this share of its readings.
+_WORKING_SHARE = 2 / 3
 # A stack is the one at the kill only if the process was seen rising in it this shortly before it was gone.
 _FRESH_SECONDS = 0.5
 # Where it was moving from line to line as it rose, it may have moved again unless it was seen this late.
@@ -38,11 +41,16 @@ def stacks_of(
     inspection = track.inspection
     if inspection is None or not inspection.stacks or not len(track.job):
         return ()
-    killed = out_of_memory or task.signal == signal.SIGKILL or task.exit_code == 128 + signal.SIGKILL
+    # A request that is refused takes no time, so only the job's own traceback has its line.
+    killed = (out_of_memory and not task.refusal) or signal.SIGKILL in (
+        task.signal,
+        (task.exit_code or 0) - 128,
+    )
     finding = next((each for each in findings if each.resource not in COUNTED), None)
+    samples = _without_wakings(inspection.stacks)
     found = (
-        _while_growing(inspection.stacks, finding) if finding else None,
-        _at_peak(inspection.stacks, track),
+        _while_growing(samples, finding) if finding else None,
+        _at_peak(samples, track),
         _at_kill(inspection, track) if killed or np.nansum(values(track.job, "oom_kills")) else None,
     )
     return tuple(_named(stack, track) for stack in found if stack)
@@ -66,6 +74,18 @@ def unread_of(track: Track) -> tuple[Unread, ...]:
         and (each.reason != "headroom" or each.time_s < _LATE_SHARE * end_s)
     ]
     return tuple({(each.reason, each.detail): each for each in reversed(lasting)}.values())
+
+
+def _without_wakings(samples: Sequence[StackSample]) -> list[StackSample]:
+    """With the stacks that a loop mostly waits in marked as never running."""
+    lead: dict[tuple[int, tuple[Frame, ...]], float] = defaultdict(float)
+    for each in samples:
+        if any(frame.in_loop for frame in each.frames):
+            lead[each.pid, each.frames] += each.running_readings - _WORKING_SHARE * each.readings
+    return [
+        replace(each, running_readings=0, rising_s=None) if lead[each.pid, each.frames] < 0 else each
+        for each in samples
+    ]
 
 
 def _while_growing(samples: Sequence[StackSample], finding: Finding) -> Stack | None:

@@ -14,6 +14,7 @@ from jobmem_analysis.model.inspection.stacks import StackSample
 from jobmem_analysis.model.run import Mark, Task, Track
 from jobmem_analysis.verdict import thresholds as limits
 from jobmem_analysis.verdict.jvm_heap import heap_trends
+from jobmem_analysis.verdict.slow_exit import exit_by_cpu
 from jobmem_exporter.base.endings import Refusal
 
 _NUMBER = re.compile(r"\d+")
@@ -34,6 +35,8 @@ class Clues:
     """When its first workers started. What it took before that is start-up."""
     exit_seconds: float = math.inf
     """When it began to wind up."""
+    own_code_seconds: float = -math.inf
+    """When the user's code was last seen running."""
     epochs_seconds: tuple[float, ...] = ()
     """When each marked epoch began, and when the last one ended."""
     cpu: tuple[Floats, Floats] | None = None
@@ -54,17 +57,19 @@ def clues_of(task: Task, track: Track) -> Clues:
     end = float(seconds[-1]) if len(seconds) else 0.0
     stacks = [each for each in track.inspection.stacks if each.main_thread] if track.inspection else []
     imported, loaded, exited = _imports_end(stacks), -math.inf, math.inf
+    edge, ended_itself = limits.EDGE_SHARE * end, task.ending in ("completed", "failed")
     if len(track.processes):
         times, roles = values(track.processes, "time_s"), track.processes["role"].to_numpy()
         if not stacks:
-            imported = _libraries_mapped(
+            imported, mapped_bytes = _libraries_mapped(
                 times[roles == "main"], values(track.processes, "file_bytes")[roles == "main"]
             )
+            exited = exit_by_cpu(track, imported, mapped_bytes) if ended_itself else math.inf
         if len(working := times[roles == "worker"]):
-            loaded, exited = working[0], _workers_gone(track, working[-1])
-    if stacks and task.ending in ("completed", "failed"):
+            loaded, gone = working[0], _workers_gone(track, working[-1])
+            exited = min(exited, gone) if gone >= end - edge else exited
+    if stacks and ended_itself:
         exited = min(exited, _frames_gone(stacks, track))
-    edge = limits.EDGE_SHARE * end
     return Clues(
         running=task.ending == "running",
         completed=task.ending == "completed",
@@ -73,6 +78,10 @@ def clues_of(task: Task, track: Track) -> Clues:
         imported_seconds=imported if imported <= (end - edge if stacks else edge) else -math.inf,
         loaded_seconds=loaded if loaded <= edge else -math.inf,
         exit_seconds=exited if exited >= end - edge and task.ending != "oom-kill" else math.inf,
+        own_code_seconds=max(
+            (each.until_s for each in stacks if any(frame.origin == "user" for frame in each.frames)),
+            default=-math.inf,
+        ),
         epochs_seconds=_epochs(track.marks, end),
         cpu=(seconds, values(track.job, "cpu_seconds")),
         inspection=track.inspection,
@@ -90,11 +99,12 @@ def _imports_end(stacks: list[StackSample]) -> float:
     return end
 
 
-def _libraries_mapped(seconds: Floats, mapped: Floats) -> float:
-    """With no stacks, imports show as mapped files, which a buffer is not."""
+def _libraries_mapped(seconds: Floats, mapped: Floats) -> tuple[float, float]:
+    """When, and how much. With no stacks, imports show as mapped files, which a buffer is not."""
     if not np.isfinite(mapped).any():
-        return -math.inf
-    return float(seconds[np.argmax(mapped >= limits.NEAR_LIMIT * median(mapped[np.isfinite(mapped)]))])
+        return -math.inf, 0.0
+    usual = median(mapped[np.isfinite(mapped)])
+    return float(seconds[np.argmax(mapped >= limits.NEAR_LIMIT * usual)]), usual
 
 
 def _workers_gone(track: Track, last_seen: float) -> float:

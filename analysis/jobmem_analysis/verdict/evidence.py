@@ -140,6 +140,16 @@ class Evidence:
             < limits.EDGE_SHARE * rise.amount / rise.seconds
         )
 
+    def onset_after_rest(self, start: float, end: float, amount: float) -> float:
+        """Later than `start`, if a growth opens with a rest that a line through a few troughs passed over."""
+        if not self.floor.tooth_height:
+            return start
+        part = self.window[int(self.window.seconds.searchsorted(start)) :]
+        spread = np.maximum.accumulate(part.values) - np.minimum.accumulate(part.values)
+        shares = (part.seconds - start) / (end - start)
+        row = int(np.argmax(amount * shares / limits.ALIKE - spread))
+        return float(part.seconds[row]) if limits.SLIGHT < shares[row] < 1 / 2 else start
+
     def began_at_start(self, rise: Rise) -> bool:
         """Whether the job had hardly rested before it."""
         grid, fit = self.floor.grid, self.floor.fit
@@ -153,13 +163,14 @@ class Evidence:
 
     @cached_property
     def episodes(self) -> list[Episode]:
-        """Less what was loaded before the first workers started."""
+        """Less what was loaded before the first workers started, and steps that a busy machine drew out."""
         found = [] if self.is_flat else episodes_in(self.floor, self.scale, self.started_seconds)
-        loaded = self.window.clock(self.clues.loaded_seconds)
+        loaded, wall = self.window.clock(self.clues.loaded_seconds), self.window.wall
         return [
             e
             for e in found
             if e.released or e.end_seconds - limits.LASTING_SHARE * e.working_seconds > loaded
+            if not inside.is_held_up_step(self.clues, wall(e.start_seconds), wall(e.end_seconds), e.amount)
         ]
 
     @cached_property

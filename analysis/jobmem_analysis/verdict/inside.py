@@ -8,7 +8,7 @@ import numpy as np
 from jobmem_analysis.changepoints.slope import slope
 from jobmem_analysis.model.columns import Floats
 from jobmem_analysis.model.inspection.holders import HolderHistory
-from jobmem_analysis.model.inspection.stacks import Frame
+from jobmem_analysis.model.inspection.stacks import Frame, StackSample
 from jobmem_analysis.verdict import thresholds as limits
 from jobmem_analysis.verdict.clues import Clues
 from jobmem_analysis.verdict.rises import Rise
@@ -110,13 +110,25 @@ def in_one_call(
 
 def unhindered_seconds(clues: Clues, start_seconds: float, end_seconds: float) -> float:
     """How long a stretch would have taken had the job never had to wait for a core."""
-    stacks = clues.inspection.stacks if clues.inspection else ()
-    growing = [each for each in stacks if each.time_s >= start_seconds and each.grown_bytes > 0]
+    growing = _growing(clues, start_seconds, end_seconds)
     used = float(np.ptp(np.interp([start_seconds, end_seconds], *clues.cpu))) if clues.cpu else np.nan
     if not growing or np.isnan(used):
         return end_seconds - start_seconds
     running = sum(each.running_readings for each in growing) / sum(each.readings for each in growing)
     return used + (1 - running) * (end_seconds - start_seconds)
+
+
+def is_held_up_step(clues: Clues, start_seconds: float, end_seconds: float, amount: float) -> bool:
+    """Whether the stacks saw a growth, and show that it was gradual only for want of a core."""
+    seen = sum(each.grown_bytes for each in _growing(clues, start_seconds, end_seconds))
+    return (
+        seen > amount / 2 and unhindered_seconds(clues, start_seconds, end_seconds) < limits.RISE_SECONDS / 2
+    )
+
+
+def _growing(clues: Clues, start_seconds: float, end_seconds: float) -> list[StackSample]:
+    stacks = clues.inspection.stacks if clues.inspection else ()
+    return [each for each in stacks if start_seconds <= each.time_s <= end_seconds and each.grown_bytes > 0]
 
 
 def grew_in_heap(clues: Clues, level: float) -> bool:

@@ -112,11 +112,22 @@ def judge_held(task: Task, track: Track, clues: Clues) -> tuple[Growth, Clues]:
 
 def _on_the_wall(seen: Evidence, episode: Episode) -> Episode:
     wall = seen.window.wall
-    return replace(episode, start_seconds=wall(episode.start_seconds), end_seconds=wall(episode.end_seconds))
+    start = seen.onset_after_rest(episode.start_seconds, episode.end_seconds, episode.amount)
+    return replace(
+        episode,
+        start_seconds=wall(start),
+        end_seconds=wall(episode.end_seconds),
+        working_seconds=episode.end_seconds - start,
+    )
 
 
 def _with_rise(growth: Growth, seen: Evidence, rise: Rise) -> Growth:
-    window = seen.window
+    window, from_start = seen.window, seen.began_at_start(rise)
+    if seen.floor.tooth_height and rise.shape != "stepwise":
+        onset = seen.onset_after_rest(rise.onset_seconds, rise.end_seconds, rise.amount)
+        # The floor under teeth is too coarse to show a rest, so only an early onset counts.
+        from_start &= onset <= seen.started_seconds + limits.SLIGHT * window.span
+        rise = replace(rise, onset_seconds=onset)
     end = rise.end_seconds if growth.rule == "each-epoch" else float(window.seconds[-1])
     level = rise.level + rise.rate * (end - rise.end_seconds)
     recent = (window.seconds >= (rise.onset_seconds + end) / 2) & (window.seconds <= end)
@@ -134,7 +145,7 @@ def _with_rise(growth: Growth, seen: Evidence, rise: Rise) -> Growth:
         amount=rise.amount + level - rise.level,
         level=level,
         swing=float(swing),
-        from_start=seen.began_at_start(rise),
+        from_start=from_start,
     )
 
 

@@ -18,14 +18,14 @@ def final_jump(window: Window, limit: int | None, within_seconds: float = 0.0) -
     if len(t) < limits.RISE_POINTS:
         return None
     interval = median(np.diff(t[-limits.RISE_POINTS :]))
-    reach = max(min(limits.JUMP_SECONDS, limits.LASTING_SHARE * window.span), limits.SEVERAL * interval)
-    reach = max(reach, within_seconds + limits.SEVERAL * interval * bool(within_seconds))
+    sudden = max(min(limits.JUMP_SECONDS, limits.LASTING_SHARE * window.span), limits.SEVERAL * interval)
+    reach = max(sudden, within_seconds + limits.SEVERAL * interval * bool(within_seconds))
     before = max(0, int(t.searchsorted(t[-1] - reach, "right")) - 1)
     level, top = median(y[: before + 1][-limits.SEVERAL :]), float(y[before:].max())
     unseen = limit is not None and top < limits.NEAR_LIMIT * limit
     top = limit if limit and unseen else top
     near = limits.NOTABLE_SHARE * (top - level)
-    if top - level <= limits.SLIGHT * top or level - np.interp(t[before] - reach, t, y) > near:
+    if top - level <= limits.SLIGHT * top or level - np.interp(t[before] - sudden, t, y) > near:
         return None
     start = int(np.flatnonzero(y <= level + near)[-1])
     away = np.flatnonzero(np.abs(y[:before] - level) > max(near, limits.NOTABLE_SHARE * level))

@@ -13,6 +13,8 @@ POINTS = 100
 STARTUP_SECONDS = 15.0
 # Start-up, winding up, a wait at the limit, a tooth or a rest may each take up to this share of the time.
 EDGE_SHARE = 1 / 3
+# An interpreter takes up to this much CPU time to exit with libraries as large as torch, and less with fewer.
+EXIT_CPU_SECONDS, EXIT_MAPPED_BYTES = 1.5, 96 * MIB
 # A gap is this many times the spacing around it.
 GAP_SPACINGS = 5
 # Held memory stops a little short of the limit, since the job's code stays in the cache.

@@ -56,7 +56,9 @@ def work_window(t: Floats, y: Floats, lows: Floats, scale: limits.Scale, clues: 
         window = cut(None, working)  # An exit sets no record.
     window = cut(int(window.seconds.searchsorted(clues.imported_seconds)), None)
     window = Window(_working_seconds(window), window.wall_seconds, window.values, window.lows)
-    window = cut(None, _before_shutdown(window, scale.enough(median(window.values), window.span)))
+    fall = _before_shutdown(window, scale.enough(median(window.values), window.span))
+    if fall and not _ends_a_phase(window, fall, clues):
+        window = cut(None, fall)
     if clues.killed and clues.limit:
         window = cut(None, _before_pinned(window, clues.limit))
     return window
@@ -79,6 +81,17 @@ def _before_shutdown(window: Window, enough: float) -> int | None:
     tenths = (y[top] - np.minimum.accumulate(y[top:])).searchsorted(np.arange(1, 10) / 10 * drop.max())
     lingered = np.diff(t[top:][np.minimum(tenths, len(t) - top - 1)], append=t[-1]).max() > brief
     return first + top + 1 if t[-1] - t[top] <= brief or (y[-1] < y[top] / 2 and not lingered) else None
+
+
+def _ends_a_phase(window: Window, fall: int, clues: Clues) -> bool:
+    """Whether the job's own code was seen to run on after a fall, at a level where it had worked before."""
+    y = window.values
+    end = max(fall, int(window.wall_seconds.searchsorted(clues.own_code_seconds, "right"))) - 1
+    back = np.abs(y - y[end]) < limits.SLIGHT * (y[fall - 1] - y[end])
+    spent = back * np.diff(window.seconds, prepend=window.seconds[0])
+    # Any ramp spends two such shares of its time in passing through that level.
+    rested = spent[:fall].sum() > limits.SEVERAL * limits.SLIGHT * window[:fall].span
+    return bool(rested and spent[fall : end + 1].sum() >= limits.RISE_SECONDS)
 
 
 def _before_pinned(window: Window, limit: float) -> int | None:

@@ -243,3 +243,10 @@ def test_progress_is_that_of_the_outermost_loop_that_kept_going(epochs, steps, e
 def test_the_parts_of_items_are_named_only_if_the_container_does_not_gain_items(entries, path):
     cache = held("cache", anon=rising(MB), items=entries)
     assert paths(found(cache, held("cache[*][2]", anon=rising(0.99 * MB), items=rising(600)))) == [path]
+
+
+def test_a_look_that_landed_in_the_exit_is_no_release():
+    emptied = held(anon=[*rising(MB)[:4], 0], items=[1, 2, 3, 4, 0])
+    assert not found(emptied).holders[0].released
+    stopped = replace(GROWTH, verdict="levelled-off", until_seconds=42, end_seconds=48)
+    assert not found(emptied, growth=stopped).holders[0].released

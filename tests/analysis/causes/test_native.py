@@ -154,3 +154,17 @@ def test_any_damage_to_the_lines_still_gives_printable_words(data, pids):
 
 
 TRACK = track_of()
+
+
+def test_pages_that_another_languages_collector_gives_back_excuse_nothing():
+    purged = [24 * (t - 5 * (t // 15)) for t in range(60)]
+    assert mechanism(replace(OUTSIDE, in_python=False), mib=purged) == "native"
+
+
+@pytest.mark.parametrize(("count", "lost"), [(1, False), (20, True)])
+def test_one_buffer_that_only_the_stack_may_point_at_is_not_called_lost(count, lost):
+    contents = replace(BLOCKS, in_python=False, trails=LOST, blocks=(BlockSize(MIB, MIB, count, GAIN),))
+    finding = Finding(
+        "anon", LEAK, None, None, explanation=explain_contents(track_of(contents), (1,), LEAK, MIB)
+    )
+    assert any("is missing" in line for line in contents_lines(finding)) == lost

@@ -68,6 +68,13 @@ def test_a_line_that_was_only_seen_waiting_has_the_growth_only_as_one_long_call(
     assert ("job.py:5" in text_of(diagnosis)) != in_loop
 
 
+def test_a_sleep_that_waits_for_a_core_on_waking_is_not_the_line_at_work():
+    sleep, work = seen(5, 0, 59, grown_mib=580, rising=True), seen(4, 0, 59, grown_mib=10)
+    sleep = replace(sleep, readings=100, running_readings=40, frames=(replace(at(5)[1], in_loop=True),))
+    text = text_of(diagnosed(lambda t: [100 + 10 * t], Inspection(stacks=(sleep, work))))
+    assert "job.py:4 main, as it grew" in text and "job.py:5" not in text
+
+
 def test_the_peak_is_the_line_that_took_the_job_there():
     samples = (
         seen(2, 0, 1, top_mib=100, rising=True),
@@ -76,6 +83,12 @@ def test_the_peak_is_the_line_that_took_the_job_there():
     )
     diagnosis = diagnosed(lambda t: [900 if 30 <= t <= 33 else 100], Inspection(stacks=samples))
     assert stack_of(diagnosis, "peak").frames[-1].line == 7
+
+
+def test_a_librarys_own_thread_is_no_line_for_the_peak_of_a_growth():
+    frames = (Frame("threading.py", 320, "wait", "standard"),)
+    sample = replace(seen(0, 58, 59, top_mib=690, rising=True), frames=frames)
+    assert "At peak" not in text_of(diagnosed(lambda t: [100 + 10 * t], Inspection(stacks=(sample,))))
 
 
 def test_a_healthy_jobs_report_has_no_stack_and_no_excuse():

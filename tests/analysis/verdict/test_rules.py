@@ -1,8 +1,11 @@
 """Each rule has a job that it alone gets right, and evidence decides where the curve cannot."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
+from jobmem_analysis.model.inspection.contents import Contents
 from jobmem_analysis.model.inspection.holders import LoopHistory, Site
 from jobmem_analysis.verdict import rules
 from jobmem_exporter.base.endings import Refusal
@@ -193,3 +196,65 @@ def test_a_failure_gets_no_clean_bill():
 def test_a_jvm_that_fails_with_its_heap_full_ran_out_of_memory():
     diagnosis = job(250, "failed", jvm_heaps=[jvm(0.3, 200)])
     assert (diagnosis.verdict, diagnosis.severity, diagnosis.mechanism) == ("leak", "critical", "jvm-heap")
+
+
+def test_a_release_near_the_end_is_no_exit_if_the_job_works_on_as_before():
+    curve, working = 100 + np.maximum(T - 200, 0) * (T < 570), at_line(9, 0, 600, in_loop=True)
+    assert job(curve, stacks=working).verdict == "levelled-off"
+    assert job(curve, stacks=at_line(9, 0, 570, in_loop=True)).verdict == "leak"
+    assert job(100 + T * (T < 570), stacks=working).verdict == "leak"  # It never worked without growing.
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_rest_before_growth_with_ever_larger_teeth_is_not_part_of_it(seed):
+    grown = np.maximum(T - 160, 0)
+    copies = np.random.default_rng(seed).random(len(T)) * (T % 24 > 0)
+    growth = job(np.minimum(300, 20 + 5 * T) + grown * (1 + copies)).worst.held
+    assert (growth.from_start, growth.onset_seconds) == (False, pytest.approx(160, abs=30))
+
+
+def test_a_slow_start_does_not_turn_a_held_up_spike_into_growth():
+    curve = np.minimum(100, 10 + 2 * T) + LATE
+    seen = at_line(3, 0, 300) + at_line(4, 300, 600, 1)
+    assert (
+        job(curve, "oom-kill", limit_mib=400, stacks=seen, columns={"cpu_seconds": T / 100}).mechanism
+        == "spike"
+    )
+
+
+@pytest.mark.parametrize(("cores", "verdict"), [(1, "levelled-off"), (0.02, "stable")])
+def test_one_allocation_that_a_busy_machine_drew_out_is_no_growth(cores, verdict):
+    seen = at_line(3, 0, 100) + at_line(4, 100, 160, 5) + at_line(5, 160, 600)
+    curve = 100 + 5 * np.clip(T - 100, 0, 60)
+    assert job(curve, stacks=seen, columns={"cpu_seconds": cores * T}).verdict == verdict
+
+
+@pytest.mark.parametrize(("ending", "verdict"), [("completed", "inconclusive"), ("oom-kill", "leak")])
+def test_what_an_allocator_keeps_and_partly_purges_is_no_leak_unless_it_kills(ending, verdict):
+    census = Contents(500, 1, 100, 400 * MIB, outside_bytes=400 * MIB, in_python=True)
+    diagnosis = job(100 + 2 * (T - 30 * (T // 130)), ending, contents=[census])
+    assert (diagnosis.verdict, diagnosis.mechanism) == (verdict, "allocator-retention")
+    assert [advice.recipe for advice in diagnosis.worst.advice] == ["private-allocator"]
+
+
+def test_a_refused_request_is_not_put_at_the_line_last_seen():
+    diagnosis = job(
+        500, "failed", task={"refusal": Refusal("MemoryError", 298 * GIB)}, stacks=at_line(3, 0, 600)
+    )
+    assert "job.py:3" not in str(diagnosis)
+
+
+def test_one_call_that_failed_is_given_advice():
+    diagnosis = job(
+        100 + LATE, "failed", task={"signal": 9}, stacks=at_line(3, 0, 300) + at_line(4, 300, 600, 1)
+    )
+    assert "give the call at job.py:4 less data" in diagnosis.worst.advice[0].text
+
+
+def test_a_job_that_levelled_off_is_not_told_to_stop_adding():
+    kept = holder(1, used_later=False)
+    kept = replace(
+        kept, series={name: tuple(np.minimum(each, each[7])) for name, each in kept.series.items()}
+    )
+    node = job(100 + np.minimum(T, 300), holders=[kept]).worst
+    assert (node.findings[0].holders[0].path, node.advice) == ("kept", ())

@@ -44,7 +44,7 @@ SHORTAGES = (
     Recipe(
         "large-call",
         _TOO_SMALL,
-        lambda e: e.mechanism == "one-call" and e.node.severity in ("critical", "warning"),
+        lambda e: e.mechanism == "one-call" and (e.node.severity != "minor" or e.task.ending == "failed"),
         "to need less, give the call{e.at_call} less data at a time",
     ),
     Recipe(

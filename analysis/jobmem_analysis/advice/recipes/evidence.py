@@ -59,6 +59,10 @@ class Evidence:
         return self.finding is not None and self.finding.verdict == "leak"
 
     @property
+    def at_risk(self) -> bool:
+        return self.node.severity in ("critical", "warning")
+
+    @property
     def group(self) -> Group | None:
         return self.finding.groups[0] if self.finding and self.finding.groups else None
 
@@ -114,12 +118,16 @@ class Evidence:
 
     @property
     def at_fill(self) -> str:
-        """Such as ` at train.py:12`, or nothing, as are the next three."""
+        """Such as ` at train.py:12`, or nothing, as are the next four."""
         return _at(self.history.sites[0] if len(self.history.sites) == 1 else None)
 
     @property
     def at_use(self) -> str:
         return _at(self.history.used_at)
+
+    @property
+    def at_eviction(self) -> str:
+        return _at(self.history.evicted_at)
 
     @property
     def at_start(self) -> str:
@@ -129,8 +137,14 @@ class Evidence:
     def at_call(self) -> str:
         if self.holder and self.holder.call:
             return _at(self.holder.call)
-        moments = ("growth",) if self.finding else ("kill", "peak")
-        stacks = [stack for moment in moments for stack in self.node.stacks if stack.moment == moment]
+        # Where a job was only last seen, or peaked before the step that failed, is not the line at fault.
+        at_end = "kill" if self.node.out_of_memory else "peak"
+        moments = (
+            ("growth",) if self.finding else (at_end, "growth") if self.mechanism == "one-call" else (at_end,)
+        )
+        stacks = [
+            each for moment in moments for each in self.node.stacks if each.moment == moment and each.sure
+        ]
         users = [frame for stack in stacks[:1] for frame in stack.frames if frame.origin == "user"]
         return f" at {users[-1].file}:{users[-1].line}" if users and users[-1].line else ""
 

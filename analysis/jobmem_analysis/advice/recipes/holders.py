@@ -10,6 +10,11 @@ def _is_queue(e: Evidence) -> bool:
     return is_theirs and (e.history.type.endswith("Queue") or e.path_has(r"\.(queue|_queue|_buffer)$"))
 
 
+def _is_wasted(e: Evidence) -> bool:
+    """A job that stopped growing, and is in no danger, has nothing to mend."""
+    return e.is_users and not _counts(e) and e.history.used_later is False and (e.leaks or e.at_risk)
+
+
 def _counts(e: Evidence) -> bool:
     return e.resource in ("files", "threads") or e.multiplies
 
@@ -93,15 +98,23 @@ RECIPES = (
         only_if_at_risk=True,
     ),
     Recipe(
+        "evicting",
+        _KEPT,
+        lambda e: e.is_users and not _counts(e) and e.history.evicted_at,
+        "{e.name} drops items{e.at_eviction}, so it may have a bound: see that this line runs, and to need"
+        " less, have it run sooner",
+        only_if_at_risk=True,
+    ),
+    Recipe(
         "never-read",
         _KEPT,
-        lambda e: e.is_users and not _counts(e) and e.history.used_later is False and not e.history.used_at,
+        lambda e: _is_wasted(e) and not e.history.used_at,
         "stop adding to {e.name}{e.at_fill}, or write its items to a file if you want them afterwards",
     ),
     Recipe(
         "newest-only",
         _KEPT,
-        lambda e: e.is_users and not _counts(e) and e.history.used_later is False,
+        _is_wasted,
         "keep only as many items in {e.name} as are read{e.at_use}",
     ),
     Recipe(

@@ -36,7 +36,8 @@ JVM_REQUEST = Recipe(
     "jvm-request",
     "the-jvm",
     _heap_follows_request,
-    "with that request, give java -Xmx{e.need_mib}m: by default its heap is only a quarter of the request",
+    "with that request, give java -Xmx{e.need_mib}m: a larger heap could outgrow it, and the default, a"
+    " quarter of it, could be too small",
 )
 
 RETENTION = (
@@ -119,8 +120,8 @@ RECIPES = (
         "lost-references",
         _NATIVE,
         lambda e: e.mechanism == "lost-references",
-        "a compiled extension never releases these objects. Try its latest release; until then, make the"
-        " call{e.at_call} in a short-lived process",
+        "a compiled extension never releases these objects. Try its latest release; until then, do the"
+        " work{e.at_call} in a short-lived process",
     ),
     Recipe(
         "native-under-python",

@@ -1,5 +1,6 @@
 """What kept rising in one process while the job grew."""
 
+from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -29,6 +30,8 @@ class Evidence:
     holders: tuple[HolderHistory, ...]
     looks_s: tuple[float, ...]
     stepwise: bool
+    after_s: tuple[float, float]
+    """From the end of the growth to the end of the work. Any exit empties every holder."""
 
     @classmethod
     def during(cls, inspection: Inspection, search: HeapSearch, growth: Growth) -> "Evidence":
@@ -40,7 +43,7 @@ class Evidence:
         if since and len(looks) < LEAST_LOOKS:
             looks = list(search.times_s[:LEAST_LOOKS])
         holders = tuple(holder for holder in inspection.holders if holder.pid == search.pid)
-        return cls(search, holders, tuple(looks), growth.shape == "stepwise")
+        return cls(search, holders, tuple(looks), growth.shape == "stepwise", (end, growth.end_seconds))
 
     def points(self, holder: HolderHistory, *measures: str) -> list[Point]:
         """The measures together, at the looks that met the holder."""
@@ -66,7 +69,11 @@ class Evidence:
         return items_rate * median(sizes) if points[-1][1] > points[0][1] else 0.0
 
     def was_released(self, holder: HolderHistory, *measures: str) -> bool:
-        left = sum(holder.series[name][-1] for name in measures if name in holder.series)
+        grown_s, worked_s = self.after_s
+        row = bisect_right(holder.times_s, worked_s) - 1
+        if row < 0 or grown_s >= worked_s:
+            return False
+        left = sum(holder.series[name][row] for name in measures if name in holder.series)
         return left < _EMPTIED * self.latest(holder, *measures)
 
     def _rows(self, holder: HolderHistory) -> list[int]:

@@ -45,6 +45,8 @@ class HolderHistory:
     """For a variable of a library's function: the user's line that was running it."""
     reachable: bool = True
     """Whether its path starts at one of the user's own names."""
+    evicted_at: Site | None = None
+    """A line that takes items out of it, on whatever condition."""
 
     @property
     def description(self) -> str:

@@ -44,10 +44,19 @@ def largest_lines(node: NodeDiagnosis) -> list[str]:
     if node.severity != "critical":
         return []
     return [
-        f"{holder.path}, {holder.description}, {size(holder.size_bytes or 0)}"
+        f"{_known_as(holder)}, {size(holder.size_bytes or 0)}"
         for holder in node.largest
         if holder.path not in named
     ]
+
+
+def _known_as(holder: Holder) -> str:
+    """The name of a variable in a library's function means nothing to the user, but their own call does."""
+    history = holder.history
+    if history and history.call and not history.reachable:
+        inside = history.package or "a library"
+        return f"{holder.description} inside {inside}, in the call at {_places([history.call])}"
+    return f"{holder.path}, {holder.description}"
 
 
 def progress_lines(node: NodeDiagnosis) -> list[str]:
@@ -120,6 +129,8 @@ def _source(holder: Holder) -> str:
         parts.append(f"only its newest items are read, at {_places([history.used_at])}")
     elif history.used_later is False:
         parts.append("the source never reads it")
+    if history.evicted_at and not holder.bound_bytes:
+        parts.append(f"items may be dropped at {_places([history.evicted_at])}")
     return "; ".join(filter(None, parts))
 
 

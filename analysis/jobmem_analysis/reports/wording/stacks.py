@@ -4,6 +4,7 @@ import re
 
 from jobmem_analysis.model.diagnosis import Diagnosis, NodeDiagnosis
 from jobmem_analysis.model.inspection.stacks import Frame, Stack, Unread
+from jobmem_analysis.verdict.thresholds import NOTABLE_SHARE
 from jobmem_exporter.base.units import duration
 
 _MOST_CALLS = 2
@@ -24,7 +25,11 @@ def stack_statements(node: NodeDiagnosis) -> list[tuple[str, list[str]]]:
     has_line = any(holder.line for finding in node.findings for holder in finding.holders)
     if growth and not has_line and not (kill and call(kill) == call(growth)):
         found.append(("Doing", [f"{call(growth)}{_process(growth)}, as it grew"]))
-    notable = node.severity or node.mechanism == "spike"
+    # Where the holder's line took it to the peak, whatever ran at that moment is chance.
+    top = max((finding.growth.level or 0 for finding in node.findings if finding.holders), default=0)
+    apart = not has_line or (node.peak_held_bytes or 0) > (1 + NOTABLE_SHARE) * top
+    apart = apart and not (peak and node.findings and all(frame.origin != "user" for frame in peak.frames))
+    notable = apart and (node.severity or node.mechanism == "spike")
     if peak and peak.sure and notable and not kill and not (growth and call(growth) == call(peak)):
         found.append(("At peak", [call(peak) + _process(peak)]))
     if kill:

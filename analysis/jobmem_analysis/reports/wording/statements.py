@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from jobmem_analysis.model.columns import last, peak, values
-from jobmem_analysis.model.diagnosis import HOST_MEMORY, Diagnosis, NodeDiagnosis
+from jobmem_analysis.model.diagnosis import HOST_MEMORY, Diagnosis, Finding, NodeDiagnosis
 from jobmem_analysis.model.run import Task
 from jobmem_analysis.reports.wording.advice import guide_lines, try_lines
 from jobmem_analysis.reports.wording.contents import contents_lines, retention_lines
@@ -59,7 +59,8 @@ def _statements(diagnosis: Diagnosis) -> Iterator[tuple[str, list[str]]]:
     yield "Jump", jump_lines(node)
     for number, finding in enumerate(node.findings):
         yield "Growth", growth_lines(finding, task.attached, opening_phase(node, finding))
-        yield "Where", where_lines(finding, name_node=task.job_id is not None or len(task.tracks) > 1)
+        if not (finding.resource == "processes" and _names_children(node.findings[:number])):
+            yield "Where", where_lines(finding, name_node=task.job_id is not None or len(task.tracks) > 1)
         yield "Holder", holder_lines(finding, node.findings[:number])
         yield "Made of", contents_lines(finding)
     yield "Why", why_lines(node)
@@ -81,6 +82,10 @@ def _statements(diagnosis: Diagnosis) -> Iterator[tuple[str, list[str]]]:
     yield "Unread", unread_lines(diagnosis)
     yield "Note", list(dict.fromkeys(note for each in diagnosis.tasks[0].nodes for note in each.notes))
     yield "Job", job_lines(diagnosis)
+
+
+def _names_children(findings: tuple[Finding, ...]) -> bool:
+    return any(group.multiplying for finding in findings for group in finding.groups)
 
 
 def _latest(diagnosis: Diagnosis) -> list[str]:

@@ -83,6 +83,7 @@ def _use(usage: Usage, named: Node | None, names: Names) -> Record:
     in_cell = any(source_of(line.path).name.startswith(CELL) for line in usage.fills)
     certain = usage.used_later or not (in_cell or (owner and owner.source.origin == "library"))
     added: Record = {"used_later": usage.used_later} if certain else {}
+    added |= {"evicted_at": site(usage.evicted_at)} if usage.evicted_at else {}
     return added | ({"used_at": site(usage.used_at)} if usage.used_at and certain else {})
 
 

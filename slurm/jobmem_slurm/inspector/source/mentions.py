@@ -14,7 +14,9 @@ _FILLING = {
     "put_nowait": "queued", "push": "added", "write": "written", "writelines": "written",
 }  # fmt: skip
 _FILLING_FUNCTIONS = frozenset({"heappush", "insort", "insort_left", "insort_right"})
-_EMPTYING = frozenset({"clear", "pop", "popleft", "popitem", "remove", "discard", "set"})
+_EVICTING = frozenset({"pop", "popleft", "popitem", "remove", "discard"})
+_EMPTYING = _EVICTING | {"clear", "set"}
+_EVICTED = "evicted"
 _LOOKING_AT_SIZE = frozenset({"len", "bool", "isinstance", "type", "id", "getsizeof"})
 _MADE_BY_CALL = {
     "str": "str", "repr": "str", "format": "str", "format_exc": "str", "float": "number", "int": "number",
@@ -40,6 +42,11 @@ class Mention:
     target: str | None = None
     """The variable that it renames the object to, or the function that it passes it to."""
     argument: int | str | None = None
+
+    @property
+    def evicts(self) -> bool:
+        """It takes out some items and leaves the rest."""
+        return self.verb == _EVICTED
 
 
 class Tree:
@@ -74,7 +81,7 @@ class Tree:
         node, keys = self._through_subscripts(name)
         parent, statement = self.parents[node], self.statement_of(node)
         if isinstance(getattr(node, "ctx", None), ast.Del):
-            return Mention("empties", node, keys)
+            return Mention("empties", node, keys, _EVICTED * bool(keys))
         if isinstance(getattr(node, "ctx", None), ast.Store):
             return self._store(name, node, keys, statement)
         if isinstance(statement, ast.Assign) and any(_same(name, each) for each in _targets(statement)):
@@ -84,7 +91,7 @@ class Tree:
                 value = call.args[-1] if call.args and "extend" not in parent.attr else None
                 return Mention("fills", node, keys, _FILLING[parent.attr], _made_by(value))
             if parent.attr in _EMPTYING and isinstance(self.parents[call], ast.Expr):
-                return Mention("empties", node, keys)
+                return Mention("empties", node, keys, _EVICTED * (parent.attr in _EVICTING))
         if (
             isinstance(parent, ast.Assign)
             and isinstance(target := parent.targets[0], ast.Name)

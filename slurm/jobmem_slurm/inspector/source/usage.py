@@ -50,6 +50,7 @@ class Usage:
     fills: list[Line] = field(default_factory=list)
     used_later: bool | None = None
     used_at: Line | None = None
+    evicted_at: Line | None = None
     limit: int | str | None = None
     """A number, or the name that has it, such as `self.capacity`."""
 
@@ -89,7 +90,10 @@ class Reader:
             nearest = min(reads or newest, key=lambda each: _distance(each, *after))
             usage.used_at = nearest.line("used")
         # Whoever evicts from it keeps it on purpose.
-        added = usage.limit is None and any(each.mention.role == "fills" for each in fills)
+        evictions = (each for each in found if each.mention.evicts and each.tree.repeats(each.mention.node))
+        usage.evicted_at = next((each.line(each.mention.verb) for each in evictions), None)
+        on_purpose = usage.limit is not None or usage.evicted_at is not None
+        added = not on_purpose and any(each.mention.role == "fills" for each in fills)
         usage.used_later = True if reads else False if added and self._complete else None
         return usage
 

@@ -87,3 +87,9 @@ def test_a_file_that_cannot_be_parsed_whole_is_read_by_the_function(tmp_path, re
 )
 def test_only_a_test_that_limits_it_is_a_bound(tmp_path, body, limit):
     assert usage(tmp_path, f"while True:\n    {body}").limit == limit
+
+
+@pytest.mark.parametrize("eviction", ["rows.pop(0)", "del rows[0]", "rows.popitem(last=False)"])
+def test_what_is_evicted_from_is_kept_on_purpose(tmp_path, eviction):
+    found = usage(tmp_path, f"{LOOP}    if most is not None and used > most: {eviction}")
+    assert (found.used_later, found.evicted_at.number) == (None, 4)

@@ -101,6 +101,7 @@ def _holder(pid: int, record: Mapping[str, Any]) -> HolderHistory:
         bound_items=int(number(record.get("bound_items", 0))) or None,
         used_later=used_later if type(used_later) is bool else None,
         used_at=_site(record["used_at"]) if "used_at" in record else None,
+        evicted_at=_site(record["evicted_at"]) if "evicted_at" in record else None,
         item_package=_text_or_none(record.get("item_package")),
         call=_site(record["call"]) if "call" in record else None,
         reachable=record.get("reachable") is True,
