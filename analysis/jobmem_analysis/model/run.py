@@ -25,28 +25,28 @@ JOB_COLUMNS = (
 )
 PROCESS_COLUMNS = ("time_s", "process", "pid", "name", "role", "rank", *ProcessUsage._fields, "gpu_bytes")
 GPU_COLUMNS = ("time_s", "uuid", "name", "job_bytes", "used_bytes", "total_bytes")
-_TEXT_COLUMNS = frozenset({"name", "role", "uuid"})
+TEXT_COLUMNS = frozenset({"name", "role", "uuid"})
 
 
 def conform(frame: pd.DataFrame | None, columns: tuple[str, ...]) -> pd.DataFrame:
     """The frame with exactly these columns, in time order. Numbers are floats, and unknown is NaN."""
     if frame is None:
         return _empty(columns).copy()
-    given, rows = {name: frame[name] for name in columns if name in frame.columns}, len(frame)
-    numeric = [name for name in columns if name not in _TEXT_COLUMNS]
-    # One block, filled in place: converting column by column costs milliseconds, and a scan makes thousands.
-    block = np.full((len(numeric), rows), np.nan)
-    for place, name in enumerate(numeric):
-        if name in given:
-            block[place] = given[name].to_numpy(dtype=float, na_value=np.nan)
-    full = pd.DataFrame(block.T, columns=pd.Index(numeric, dtype=object), copy=False)
-    for place, name in enumerate(columns):
-        if name in _TEXT_COLUMNS:
-            cells = given[name].to_numpy(dtype=object) if name in given else np.full(rows, None)
-            full.insert(place, name, pd.Series(cells, dtype=object))
-    if not (np.diff(block[0]) >= 0).all():
+    full = pd.DataFrame({name: _column(frame, name) for name in columns}, copy=False)
+    if not full["time_s"].is_monotonic_increasing:
         full = full.sort_values("time_s", kind="stable", ignore_index=True)
     return full
+
+
+def _column(frame: pd.DataFrame, name: str) -> Any:
+    """One that the source lacks is a single read-only cell, repeated. Most of a log's are such."""
+    if name in TEXT_COLUMNS:
+        cells = frame[name].to_numpy(dtype=object) if name in frame else np.broadcast_to(np.array(None), len(frame))
+        return pd.Series(cells, dtype=object, copy=False)
+    if name not in frame:
+        return np.broadcast_to(np.nan, len(frame))
+    column = frame[name]
+    return column.to_numpy() if column.dtype == float else column.to_numpy(dtype=float, na_value=np.nan)
 
 
 @cache
@@ -66,6 +66,7 @@ class Track:
 
     `processes` has a row for each process at each time. Its `process` column numbers them, as PIDs
     are reused; a row with no `pid` is the sum of processes that were too many to keep apart.
+    The frames are read-only.
     """
 
     node: str | None
@@ -169,7 +170,8 @@ class Run:
             for number, task in enumerate(self.tasks)
             for track in task.tracks
         ]
-        return pd.concat([frame for frame in frames if len(frame)] or frames[:1], ignore_index=True)
+        # A copy, as the tracks' columns are read-only, and these are the user's to change.
+        return pd.concat([frame for frame in frames if len(frame)] or frames[:1], ignore_index=True).copy()
 
     def __repr__(self) -> str:
         rows = sum(len(track.job) for task in self.tasks for track in task.tracks)

@@ -14,6 +14,7 @@ from jobmem_analysis.model.inspection import Inspection
 from jobmem_analysis.model.run import Mark, Track
 from jobmem_analysis.readers.recording.inspection import read_inspection
 from jobmem_analysis.readers.recording.inspection.probes import read_probes
+from jobmem_analysis.readers.recording.rows import Rows
 from jobmem_exporter.base.endings import Ending, Refusal
 from jobmem_exporter.base.errors import InputError
 from jobmem_exporter.base.sample import Totals
@@ -35,7 +36,6 @@ from jobmem_exporter.recording.summary import is_being_written
 
 # Four times the size at which a recorder all but stops writing.
 LARGEST_RECORDING_BYTES = 256 * MIB
-_LARGEST_VALUE = 2.0**62
 # The last row is written as the job ends, so a longer silence means that the recorder was stuck.
 _SILENCE_SECONDS = 10.0
 
@@ -65,9 +65,10 @@ class _Tables:
     refusal: Refusal | None = None
     follows_steps: bool = False
     other_nodes: int = 0
-    job: list[list[Any]] = field(default_factory=list)
-    processes: list[list[Any]] = field(default_factory=list)
-    gpus: list[list[Any]] = field(default_factory=list)
+    job: Rows = field(default_factory=lambda: Rows(COLUMNS["job"]))
+    processes: Rows = field(default_factory=lambda: Rows(COLUMNS["processes"]))
+    gpus: Rows = field(default_factory=lambda: Rows(COLUMNS["gpus"]))
+    last_row_seconds: float | None = None
     identities: dict[float, list[Any]] = field(default_factory=dict)
     marks: list[Mark] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -112,13 +113,16 @@ class _Tables:
             ("gpus", gpus),
             ("identities", identities),
         ):
-            if any(type(row) is not list or len(row) != len(COLUMNS[name]) for row in rows):
+            if rows and (set(map(type, rows)), set(map(len, rows))) != ({list}, {len(COLUMNS[name])}):
                 raise ValueError(name)
         for number, pid, _, name, role, rank in identities:
             self.identities[self.first_number + _number(number)] = [pid, str(name), str(role), rank]
-        self.job.append([seconds, *record["job"]])
-        self.processes += [[seconds, self.first_number + row[0], *row[1:]] for row in processes]
-        self.gpus += [[seconds, str(row[0]), str(row[1]), *row[2:]] for row in gpus]
+        if self.first_number:
+            processes = [[self.first_number + row[0], *row[1:]] for row in processes]
+        self.job.add(seconds, [record["job"]])
+        self.processes.add(seconds, processes)
+        self.gpus.add(seconds, gpus)
+        self.last_row_seconds = seconds
         if record.get("totals") in get_args(Totals):
             self.totals = record["totals"]
 
@@ -135,15 +139,10 @@ def read_recording(path: str) -> Recording:
         except (ValueError, TypeError, LookupError, OverflowError):
             tables.damaged_lines += 1
     header = tables.header or _header_from_name(path)
-    job = _frame(tables.job, ("time_s", *COLUMNS["job"]))
-    identities = _frame(
-        [[key, *rest] for key, rest in tables.identities.items()], ("process", "pid", "name", "role", "rank")
-    )
-    processes = _frame(tables.processes, ("time_s", *COLUMNS["processes"])).merge(identities, on="process")
     track = Track.of(
-        job,
-        processes,
-        _frame(tables.gpus, ("time_s", *COLUMNS["gpus"])),
+        tables.job.frame(),
+        _identified(tables.processes.frame(), tables.identities),
+        tables.gpus.frame(),
         header.node,
         totals=tables.totals,
         marks=tuple(sorted(tables.marks, key=lambda mark: mark.time_s)),
@@ -152,7 +151,7 @@ def read_recording(path: str) -> Recording:
         cores=header.cores,
         tree_only=header.scope == "command" and not tables.follows_steps,
     )
-    seconds = tables.job[-1][0] if tables.job else 0.0
+    seconds = tables.last_row_seconds or 0.0
     running = not tables.end and is_being_written(path, tables.writer, seconds)
     if not tables.end and not running and tables.if_cut_off and tables.if_cut_off != "unknown":
         tables.end = End(seconds, tables.if_cut_off, None, None, None)
@@ -194,27 +193,16 @@ def _number(value: Any) -> float:
     return float(value)
 
 
-def _frame(rows: list[list[Any]], columns: tuple[str, ...]) -> pd.DataFrame:
-    cells = np.empty((len(rows), len(columns)), object)
-    for number, row in enumerate(rows):
-        cells[number] = row
-    return pd.DataFrame(
-        {
-            name: cells[:, n] if name in ("name", "role", "uuid") else _floats(cells[:, n])
-            for n, name in enumerate(columns)
-        }
-    )
-
-
-def _floats(cells: "np.ndarray[Any, Any]") -> "np.ndarray[Any, Any]":
-    try:
-        values = cells.astype(float)
-    except (TypeError, ValueError, OverflowError):
-        values = np.array(
-            [cell if type(cell) in (int, float) and abs(cell) < _LARGEST_VALUE else None for cell in cells],
-            float,
-        )
-    return np.where((values >= 0) & (values < _LARGEST_VALUE), values, np.nan)
+def _identified(usage: pd.DataFrame, identities: dict[float, list[Any]]) -> pd.DataFrame:
+    """Adds who each process is. One whose introduction was lost is left out."""
+    known = Rows(("pid", "name", "role", "rank"))
+    known.add(0.0, list(identities.values()))
+    numbers = usage["process"] if "process" in usage else np.full(len(usage), np.nan)
+    places = pd.Index(list(identities), dtype=float).get_indexer(pd.Index(numbers))
+    if (places < 0).any():
+        usage, places = usage[places >= 0], places[places >= 0]
+    who = known.frame().drop(columns="time_s").take(places).set_axis(usage.index)
+    return pd.DataFrame({name: part[name] for part in (usage, who) for name in part.columns}, copy=False)
 
 
 def _header_from_name(path: str) -> Header:
@@ -228,6 +216,7 @@ def _losses(tables: _Tables) -> Iterator[str]:
         yield f"{counted(tables.damaged_lines, 'damaged line')} of the recording had to be left out."
     # A node other than the script's has no rows once its work is over.
     supervised = tables.header and tables.header.supervisor_pid
-    silence = tables.end.seconds - tables.job[-1][0] if supervised and tables.end and tables.job else 0
+    last = tables.last_row_seconds
+    silence = tables.end.seconds - last if supervised and tables.end and last is not None else 0
     if silence > _SILENCE_SECONDS:
         yield f"The last {duration(silence)} were not recorded: the recorder was stuck or could not write."

@@ -1,0 +1,66 @@
+"""One of a recording's tables, gathered line by line into columns."""
+
+from array import array
+from itertools import chain
+from sys import intern
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jobmem_analysis.model.columns import Floats
+from jobmem_analysis.model.run import TEXT_COLUMNS
+
+_LARGEST_VALUE = 2.0**62
+# As Python's objects, rows take five times the memory, so only this many cells wait in that form.
+_BATCH_CELLS = 100_000
+
+
+class Rows:
+    """A cell that is not a plausible number is unknown."""
+
+    def __init__(self, names: tuple[str, ...]) -> None:
+        self._names = names
+        self._seconds = array("d")
+        self._waiting: list[Any] = []
+        self._texts: dict[str, list[str]] = {name: [] for name in names if name in TEXT_COLUMNS}
+        self._numbers: dict[str, array[float]] = {}
+        """Only those with a known cell. An array grows in place, whereas joining batches would hold all twice."""
+
+    def add(self, seconds: float, rows: list[list[Any]]) -> None:
+        """Each row has a cell for each name."""
+        self._seconds.extend([seconds] * len(rows))
+        self._waiting.extend(chain.from_iterable(rows))
+        if len(self._waiting) >= _BATCH_CELLS:
+            self._convert()
+
+    def frame(self) -> pd.DataFrame:
+        """With `time_s`, and without the columns that are unknown throughout."""
+        self._convert()
+        numbers = {name: np.frombuffer(cells) for name, cells in {"time_s": self._seconds, **self._numbers}.items()}
+        texts = {name: pd.Series(cells, dtype=object) for name, cells in self._texts.items()}
+        return pd.DataFrame(numbers | texts, copy=False)
+
+    def _convert(self) -> None:
+        for place, name in enumerate(self._names):
+            cells = self._waiting[place :: len(self._names)]
+            if name in self._texts:
+                self._texts[name].extend(map(intern, map(str, cells)))
+                continue
+            numbers = _floats(cells)
+            if name not in self._numbers and not np.isnan(numbers).all():
+                self._numbers[name] = array("d", [np.nan]) * (len(self._seconds) - len(cells))
+            if name in self._numbers:
+                self._numbers[name].frombytes(numbers.tobytes())
+        self._waiting.clear()
+
+
+def _floats(cells: list[Any]) -> Floats:
+    try:
+        values = np.fromiter(cells, float, len(cells))
+    except (TypeError, ValueError, OverflowError):
+        values = np.array(
+            [cell if type(cell) in (int, float) and abs(cell) < _LARGEST_VALUE else None for cell in cells],
+            float,
+        )
+    return np.where((values >= 0) & (values < _LARGEST_VALUE), values, np.nan)
