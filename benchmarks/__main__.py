@@ -10,7 +10,7 @@ QUICKEST_FIRST = (
     "verdicts twins forecast_alert detector_speed synthetic html_report history hpas tcpd long_job kills"
     " slowdown slurm_jobs recorder workloads holder_cost holders explain scrape exporter_soak sizing scan"
     " contents public_reports advised_request recipes post_mortems watch admin_guide"
-    " kill_lines inspector_harm inspector_slowdown inspector_cost real_runs report_cost"
+    " kill_lines inspector_harm inspector_slowdown inspector_cost real_runs report_cost large_inputs"
 )
 PUBLIC_FOLDERS = {"hpas": "traces", "real_runs": "", "tcpd": "tcpd", "history": "eager"}
 NEED_ROOT = {

@@ -34,7 +34,12 @@ for _ in range(300):
 
 
 def python(code):
-    return lambda target, _: [sys.executable, "-c", f"import sys, jobmem; target = sys.argv[1]; {code}", target]
+    return lambda target, _: [
+        sys.executable,
+        "-c",
+        f"import sys, jobmem; target = sys.argv[1]; {code}",
+        target,
+    ]
 
 
 DOORS = {
@@ -77,7 +82,23 @@ def recording(_, share, processes=30):
             row["t"] += 1
             sizes = (2000 * MIB + 4096 * (row["t"] + rng.integers(0, 99, processes))).astype(int).tolist()
             for cells, size in zip(row["processes"], sizes, strict=True):
-                cells[1] = cells[3] = cells[8] = size
+                # All varies but shared memory, swap and sockets, which most jobs have none of.
+                few = size // 4096 % 3
+                cells[1:] = (
+                    size,
+                    0,
+                    size,
+                    90 * MIB + few,
+                    0,
+                    size,
+                    0,
+                    size,
+                    row["t"],
+                    4 + few,
+                    20 + few,
+                    0,
+                    None,
+                )
             row["job"][0] = row["job"][1] = row["job"][13] = row["job"][14] = sum(sizes)
             file.write(encode(row))
         file.write(encode(end | {"t": row["t"]}))
@@ -86,7 +107,9 @@ def recording(_, share, processes=30):
 def inspected_week(folder, share):
     """A real job's inspection file, repeated up to the size that one reaches in a week."""
     real = {**os.environ, "JOBMEM_DIR": str(folder / "real")}
-    subprocess.run([JOBMEM, "run", "--", sys.executable, "-c", LEAK], env=real, capture_output=True, check=True)
+    subprocess.run(
+        [JOBMEM, "run", "--", sys.executable, "-c", LEAK], env=real, capture_output=True, check=True
+    )
     lines = next(folder.glob(f"real/*/*{store.INSPECTION_SUFFIX}")).read_bytes().splitlines()
     seconds, repeats = WEEK_SECONDS * share, int(INSPECTION_BYTES * share / sum(map(len, lines)))
     path = record(lambda t: [2000 + t / 10, *[500] * 9], seconds, "run", every=10)
@@ -158,15 +181,16 @@ def main():
     with tempfile.TemporaryDirectory() as scratch:
         for name in args.inputs:
             (_, small), (size, large) = (
-                measure(name, share, args.keep or Path(scratch), args.doors, args.rounds) for share in (0.1, 1)
+                measure(name, share, args.keep or Path(scratch), args.doors, args.rounds)
+                for share in (0.1, 1)
             )
             print(f"{name}, {size / MIB:.0f} MiB")
             for door, (seconds, mib) in large.items():
                 slower, larger = large[door] / small[door]
                 print(
-                    f"  {door:9}{seconds:6.2f} s {seconds / large['pandas'][0]:5.1f} times pandas {mib:5.0f} MiB;"
-                    f" a tenth {small[door][0]:5.2f} s, {small[door][0] / small['pandas'][0]:4.1f} times pandas;"
-                    f" {slower:4.1f} times its time, {larger:3.1f} times its memory",
+                    f"  {door:9}{seconds:6.2f} s, {seconds / large['pandas'][0]:4.1f} times pandas,"
+                    f" {mib:4.0f} MiB. A tenth: {small[door][0] / small['pandas'][0]:4.1f} times pandas;"
+                    f" {slower:4.1f} times less time, {larger:3.1f} times less memory",
                     flush=True,
                 )
 

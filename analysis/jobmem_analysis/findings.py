@@ -10,7 +10,7 @@ from jobmem_analysis.causes.explain import explain
 from jobmem_analysis.causes.pace import pace_of
 from jobmem_analysis.causes.processes import attribute
 from jobmem_analysis.causes.slopes import floor_slope
-from jobmem_analysis.model.columns import Floats, job_series, process_series, values
+from jobmem_analysis.model.columns import Floats, distinct_times, job_series, process_series, values
 from jobmem_analysis.model.diagnosis import Finding, Resource
 from jobmem_analysis.model.growth import Growth, growth_window
 from jobmem_analysis.model.run import Task, Track
@@ -74,9 +74,9 @@ def _parts(track: Track) -> Iterator[tuple[Resource, Floats, Floats]]:
         yield kind, values(track.job, "time_s"), job_series(track.job, kind)
     frame = track.processes
     if len(frame) and (frame["role"] == "worker").any():
-        main = frame[frame["role"] == "main"]
-        times, at = np.unique(values(main, "time_s"), return_inverse=True)
-        yield "anon", times, np.bincount(at, process_series(main, "anon"), len(times)).astype(float)
+        main = (frame["role"] == "main").to_numpy()
+        times, at = distinct_times(values(frame, "time_s")[main])
+        yield "anon", times, np.bincount(at, process_series(frame, "anon")[main], len(times)).astype(float)
 
 
 def _counts(track: Track, clues: Clues) -> Iterator[tuple[Resource, Growth]]:

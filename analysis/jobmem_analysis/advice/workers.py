@@ -1,8 +1,9 @@
 """What a job's workers mean for its request: there may be too many, and their spikes may coincide."""
 
 import numpy as np
+import pandas as pd
 
-from jobmem_analysis.model.columns import process_series, values
+from jobmem_analysis.model.columns import distinct_times, process_series, values
 from jobmem_analysis.model.diagnosis import NodeDiagnosis
 from jobmem_analysis.model.request import Crowd
 from jobmem_analysis.model.run import Task
@@ -22,35 +23,39 @@ def overlap_bytes(node: NodeDiagnosis) -> int:
     All of a few workers may do so, but not all of many: the square root of their number is allowed for.
     """
     frame, peak_bytes = node.track.processes, node.peak_held_bytes or 0
-    workers = frame[(frame["role"] == "worker") | frame["rank"].notna()]
-    if not len(workers):
+    workers = ((frame["role"] == "worker") | frame["rank"].notna()).to_numpy()
+    if not workers.any():
         return 0
     # A mark counts mapped files too, so a process is taken to have had the most of them that it ever had.
-    files = workers.groupby("process")["file_bytes"].transform("max").to_numpy(dtype=float)
-    resident = values(workers, "anon_bytes") + values(workers, "shmem_bytes") + files
-    below_mark = np.nan_to_num(values(workers, "peak_bytes") - resident).clip(min=0)
-    times, at = np.unique(values(workers, "time_s"), return_inverse=True)
+    numbers, distinct = pd.factorize(values(frame, "process"), use_na_sentinel=False)
+    files = np.full(len(distinct), np.nan)
+    np.fmax.at(files, numbers, np.where(workers, values(frame, "file_bytes"), np.nan))
+    below_mark = values(frame, "peak_bytes") - files[numbers] - values(frame, "anon_bytes")
+    below_mark -= values(frame, "shmem_bytes")
+    del numbers  # There may be millions of rows.
+    below_mark = np.fmax(below_mark[workers], 0)
+    times, at = distinct_times(values(frame, "time_s")[workers])
     job = node.track.job
     worst = np.interp(times, values(job, "time_s"), values(job, "held_bytes")) + np.bincount(at, below_mark)
     row = int(np.argmax(np.nan_to_num(worst)))
-    then = below_mark[(at == row) & np.isfinite(values(workers, "pid"))]
+    then = below_mark[(at == row) & np.isfinite(values(frame, "pid"))[workers]]
     extra_bytes = min(worst[row] - peak_bytes, np.sqrt(len(then)) * then.max(initial=0.0))
     return round(extra_bytes) if len(then) > 1 and extra_bytes > _NOTABLE_SHARE * peak_bytes else 0
 
 
 def crowd(task: Task, node: NodeDiagnosis) -> Crowd | None:
     frame, cores = node.track.processes, node.track.cores
-    workers = frame[(frame["role"] == "worker") & frame["rank"].isna()]
+    workers = ((frame["role"] == "worker") & frame["rank"].isna()).to_numpy()
     if (
         not cores
-        or not len(workers)
+        or not workers.any()
         or any(f.verdict == "leak" and f.resource == "processes" for f in node.findings)
     ):
         return None
-    times, at = np.unique(values(workers, "time_s"), return_inverse=True)
-    sizes = np.nan_to_num(process_series(workers, "memory"))
+    sizes = np.nan_to_num(process_series(frame, "memory")[workers], copy=False)
+    times, at = distinct_times(values(frame, "time_s")[workers])
     fullest = int(np.argmax(np.bincount(at, sizes)))
-    named = np.isfinite(values(workers, "pid"))
+    named = np.isfinite(values(frame, "pid"))[workers]
     listed = sizes[(at == fullest) & named]
     if not len(listed) or not (large_bytes := np.quantile(listed, 0.9)):
         return None

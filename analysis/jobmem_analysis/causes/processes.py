@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from jobmem_analysis.causes.slopes import floor_slope, floor_slopes
-from jobmem_analysis.model.columns import Floats, job_series, process_series, values
+from jobmem_analysis.model.columns import Floats, distinct_times, during, job_series, process_series, values
 from jobmem_analysis.model.diagnosis import Group, Grower, Resource
 from jobmem_analysis.model.growth import Growth, growth_window
 from jobmem_analysis.model.run import Track
@@ -28,26 +28,38 @@ def attribute(track: Track, resource: Resource, growth: Growth) -> tuple[tuple[G
     frame, window = track.processes, growth_window(growth)
     if not len(frame) or not growth.rate_per_second:
         return (), ()
-    seconds, amounts = values(frame, "time_s"), process_series(frame, resource)
-    inside = (seconds >= window[0]) & (seconds <= window[1]) & np.isfinite(amounts)
+    frame = during(frame, *window)
+    amounts = process_series(frame, resource)
+    known = np.isfinite(amounts)
     total = floor_slope(values(track.job, "time_s"), job_series(track.job, resource), window)
-    if not inside.any() or total <= 0:
+    if not known.any() or total <= 0:
         return (), ()
-    frame, seconds, amounts = frame[inside], seconds[inside], amounts[inside]
+    if not known.all():
+        frame, amounts = frame[known], amounts[known]
+    seconds = values(frame, "time_s")
     numbers, _ = pd.factorize(values(frame, "process"), use_na_sentinel=False)
     last_rows = np.zeros(numbers.max() + 1, int)
     last_rows[numbers] = np.arange(len(numbers))
     who = frame.iloc[last_rows]
     kinds = list(zip(map(_text, who["role"]), map(_text, who["name"]), strict=True))
     keys, group_of = _group(kinds, np.bincount(numbers, amounts))
-    times, at = np.unique(seconds, return_inverse=True)
+    times, at = distinct_times(seconds)
+    count = len(keys)
 
-    def group_slopes(series: Floats) -> Floats:
-        return _summed_slopes(times, at, group_of[numbers], np.nan_to_num(series), len(keys), window)
+    def group_slopes(series: Floats | None) -> Floats:
+        """Of each group's sum, or else of its number of processes. It holds nothing while it has none."""
+        sums = np.bincount((group_of * len(times))[numbers] + at, series, count * len(times)).reshape(
+            count, -1
+        )
+        return np.array(
+            [floor_slope(times, each.astype(float), window) if each.any() else 0.0 for each in sums]
+        )
 
     slopes, own = group_slopes(amounts), floor_slopes(seconds, amounts, numbers, len(who), window)
-    resident = group_slopes(values(frame, "anon_bytes") + np.nan_to_num(values(frame, "swap_bytes")))
-    newcomers = group_slopes(np.ones(len(seconds))) * (window[1] - window[0])
+    resident = group_slopes(
+        np.nan_to_num(values(frame, "anon_bytes") + np.nan_to_num(values(frame, "swap_bytes")), copy=False)
+    )
+    newcomers = group_slopes(None) * (window[1] - window[0])
     # Summed resident sizes can overshoot the job's total, and then share it out.
     total = max(total, float(slopes.sum()))
     to_rate = growth.rate_per_second / total
@@ -98,14 +110,6 @@ def _group(kinds: list[Kind], weights: Any) -> tuple[list[Kind], Any]:
     keys = [*list(heaviest)[:_MOST_GROUPS], ("other", None)]
     places = {kind: place for place, kind in enumerate(keys)}
     return keys, np.array([places.get(kind, len(keys) - 1) for kind in kinds])
-
-
-def _summed_slopes(
-    times: Floats, at: Any, groups: Any, amounts: Floats, count: int, window: tuple[float, float]
-) -> Floats:
-    """A group holds nothing at the times when it has no process."""
-    sums = np.bincount(groups * len(times) + at, amounts, count * len(times)).astype(float)
-    return floor_slopes(np.tile(times, count), sums, np.repeat(np.arange(count), len(times)), count, window)
 
 
 def _text(cell: object) -> str | None:

@@ -9,6 +9,8 @@ from jobmem_analysis.model.columns import Floats
 
 # The least value of each is taken, so that one part's spikes and teeth do not pass for growth.
 _BINS = 12
+# Millions of rows at once would be copied several times over.
+_BATCH_ROWS = 100_000
 
 
 def floor_slopes(
@@ -17,11 +19,13 @@ def floor_slopes(
     """For each of `count` owners, the slope of its floor; 0 if it was seen too briefly to have one."""
     start, end = window
     width = max(end - start, 1e-9) / _BINS
-    inside = (seconds >= start) & (seconds <= end) & np.isfinite(amounts)
-    cells = owners[inside] * _BINS + np.minimum((seconds[inside] - start) / width, _BINS - 1).astype(int)
     floors, times = np.full(count * _BINS, np.inf), np.full(count * _BINS, np.inf)
-    np.minimum.at(floors, cells, amounts[inside])
-    np.minimum.at(times, cells, seconds[inside])  # On a rising curve, that is when the floor is.
+    for first in range(0, len(seconds), _BATCH_ROWS):
+        at, sizes, whose = (each[first : first + _BATCH_ROWS] for each in (seconds, amounts, owners))
+        inside = (at >= start) & (at <= end) & np.isfinite(sizes)
+        cells = whose[inside] * _BINS + np.minimum((at[inside] - start) / width, _BINS - 1).astype(int)
+        np.minimum.at(floors, cells, sizes[inside])
+        np.minimum.at(times, cells, at[inside])  # On a rising curve, that is when the floor is.
     seen = np.isfinite(floors).reshape(count, _BINS)
     # An owner's first bin holds its start-up, unless the window opens on it already there.
     born = np.flatnonzero(~seen[:, 0])

@@ -14,6 +14,21 @@ def values(frame: pd.DataFrame, name: str) -> Floats:
     return frame[name].to_numpy(dtype=float)
 
 
+def distinct_times(seconds: Floats) -> tuple[Floats, NDArray[np.intp]]:
+    """Of times that are in order, the distinct ones, and each one's place among those."""
+    first = np.ones(len(seconds), bool)
+    first[1:] = seconds[1:] != seconds[:-1]
+    return seconds[first], np.repeat(
+        np.arange(first.sum()), np.diff(np.flatnonzero(first), append=len(first))
+    )
+
+
+def during(frame: pd.DataFrame, start_seconds: float, end_seconds: float) -> pd.DataFrame:
+    """A slice, as a mask would copy every column."""
+    seconds = values(frame, "time_s")
+    return frame.iloc[seconds.searchsorted(start_seconds) : seconds.searchsorted(end_seconds, "right")]
+
+
 def peak(numbers: Floats) -> int | None:
     known = numbers[np.isfinite(numbers)]
     return int(known.max()) if len(known) else None

@@ -41,7 +41,11 @@ def conform(frame: pd.DataFrame | None, columns: tuple[str, ...]) -> pd.DataFram
 def _column(frame: pd.DataFrame, name: str) -> Any:
     """One that the source lacks is a single read-only cell, repeated. Most of a log's are such."""
     if name in TEXT_COLUMNS:
-        cells = frame[name].to_numpy(dtype=object) if name in frame else np.broadcast_to(np.array(None), len(frame))
+        cells = (
+            frame[name].to_numpy(dtype=object)
+            if name in frame
+            else np.broadcast_to(np.array(None), len(frame))
+        )
         return pd.Series(cells, dtype=object, copy=False)
     if name not in frame:
         return np.broadcast_to(np.nan, len(frame))

@@ -7,7 +7,6 @@ from glob import escape, glob
 from typing import Any, get_args
 from urllib.parse import unquote
 
-import numpy as np
 import pandas as pd
 
 from jobmem_analysis.model.inspection import Inspection
@@ -197,8 +196,7 @@ def _identified(usage: pd.DataFrame, identities: dict[float, list[Any]]) -> pd.D
     """Adds who each process is. One whose introduction was lost is left out."""
     known = Rows(("pid", "name", "role", "rank"))
     known.add(0.0, list(identities.values()))
-    numbers = usage["process"] if "process" in usage else np.full(len(usage), np.nan)
-    places = pd.Index(list(identities), dtype=float).get_indexer(pd.Index(numbers))
+    places = pd.Index(list(identities), dtype=float).get_indexer(pd.Index(usage["process"]))
     if (places < 0).any():
         usage, places = usage[places >= 0], places[places >= 0]
     who = known.frame().drop(columns="time_s").take(places).set_axis(usage.index)

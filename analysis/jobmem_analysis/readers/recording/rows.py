@@ -24,8 +24,10 @@ class Rows:
         self._seconds = array("d")
         self._waiting: list[Any] = []
         self._texts: dict[str, list[str]] = {name: [] for name in names if name in TEXT_COLUMNS}
+        # An array grows in place, whereas joining batches would hold everything twice.
         self._numbers: dict[str, array[float]] = {}
-        """Only those with a known cell. An array grows in place, whereas joining batches would hold all twice."""
+        # A column that never varies, such as swap on most nodes, is held as one cell.
+        self._constants: dict[str, float] = {}
 
     def add(self, seconds: float, rows: list[list[Any]]) -> None:
         """Each row has a cell for each name."""
@@ -35,9 +37,10 @@ class Rows:
             self._convert()
 
     def frame(self) -> pd.DataFrame:
-        """With `time_s`, and without the columns that are unknown throughout."""
         self._convert()
-        numbers = {name: np.frombuffer(cells) for name, cells in {"time_s": self._seconds, **self._numbers}.items()}
+        numbers = {name: np.broadcast_to(cell, len(self._seconds)) for name, cell in self._constants.items()}
+        numbers |= {name: np.frombuffer(cells) for name, cells in self._numbers.items()}
+        numbers["time_s"] = np.frombuffer(self._seconds)
         texts = {name: pd.Series(cells, dtype=object) for name, cells in self._texts.items()}
         return pd.DataFrame(numbers | texts, copy=False)
 
@@ -46,13 +49,19 @@ class Rows:
             cells = self._waiting[place :: len(self._names)]
             if name in self._texts:
                 self._texts[name].extend(map(intern, map(str, cells)))
-                continue
-            numbers = _floats(cells)
-            if name not in self._numbers and not np.isnan(numbers).all():
-                self._numbers[name] = array("d", [np.nan]) * (len(self._seconds) - len(cells))
-            if name in self._numbers:
-                self._numbers[name].frombytes(numbers.tobytes())
+            else:
+                self._add_numbers(name, _floats(cells))
         self._waiting.clear()
+
+    def _add_numbers(self, name: str, numbers: Floats) -> None:
+        if name not in self._numbers:
+            first = self._constants.setdefault(name, numbers[0] if len(numbers) else np.nan)
+            if (np.isnan(numbers) if np.isnan(first) else numbers == first).all():
+                return
+            self._numbers[name] = array("d", [self._constants.pop(name)]) * (
+                len(self._seconds) - len(numbers)
+            )
+        self._numbers[name].frombytes(numbers.tobytes())
 
 
 def _floats(cells: list[Any]) -> Floats:

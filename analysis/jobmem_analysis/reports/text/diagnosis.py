@@ -4,7 +4,7 @@ from typing import TextIO
 
 import numpy as np
 
-from jobmem_analysis.model.columns import values
+from jobmem_analysis.model.columns import during, values
 from jobmem_analysis.model.diagnosis import Diagnosis
 from jobmem_analysis.reports.text.layout import CYAN, GREEN, RED, YELLOW, Layout
 from jobmem_analysis.reports.text.sparkline import curve
@@ -35,11 +35,7 @@ def as_text(diagnosis: Diagnosis, stream: TextIO | None = None, report_path: str
 
 def _with_curve(diagnosis: Diagnosis, body: list[Statement], unicode: bool) -> list[Statement]:
     node = diagnosis.worst
-    job = (
-        node.track.job[node.track.job["time_s"] <= node.held.end_seconds]
-        if node.held.end_seconds
-        else node.track.job
-    )
+    job = during(node.track.job, -np.inf, node.held.end_seconds or np.inf)
     if node.peak_held_bytes is None:
         label, amounts = "GPU", values(job, "gpu_bytes")
     else:

@@ -1,36 +1,56 @@
 """`report --csv`: the samples of every task and node, for a spreadsheet or a plot of one's own."""
 
-import csv
+from itertools import repeat
 from typing import TextIO
 
 import numpy as np
-import pandas as pd
+from numpy.typing import NDArray
 
+from jobmem_analysis.model.columns import Floats, values
 from jobmem_analysis.model.diagnosis import Diagnosis, NodeDiagnosis
+from jobmem_analysis.model.run import JOB_COLUMNS
 from jobmem_exporter.base.text import spreadsheet_text
 
 _FRACTIONAL = ("time_s", "cpu_seconds", "pressure_seconds")
+_BATCH_ROWS = 20_000
 
 
 def write_series(diagnosis: Diagnosis, stream: TextIO) -> None:
     """The columns of `Run.job`, and the phase. What is unknown is left empty."""
     nodes = {node.track: node for node in diagnosis.nodes}
-    phases = [_phase_labels(nodes[track]) for task in diagnosis.run.tasks for track in task.tracks]
-    frame = diagnosis.run.job.assign(phase=np.concatenate(phases))
-    for name, column in frame.items():
-        if name in ("job_id", "node", "phase"):
-            frame[name] = column.map({text: spreadsheet_text(text) for text in column.dropna().unique()})
-        elif name not in _FRACTIONAL:
-            frame[name] = column.round().astype("Int64")
-    # Quotes keep a name in its cell even where the spreadsheet splits at semicolons.
-    frame.round(3).to_csv(stream, index=False, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
+    stream.write(",".join(map(_quoted, (*JOB_COLUMNS, "task", "job_id", "attempt", "node", "phase"))) + "\n")
+    for number, task in enumerate(diagnosis.run.tasks):
+        for track in task.tracks:
+            whose = f"{number},{_quoted(task.label)},{task.attempt},{_quoted(track.node)}"
+            phases, columns = _phase_cells(nodes[track]), [values(track.job, name) for name in JOB_COLUMNS]
+            for first in range(0, len(track.job), _BATCH_ROWS):
+                rows = slice(first, first + _BATCH_ROWS)
+                cells = [
+                    _number_cells(name, column[rows])
+                    for name, column in zip(JOB_COLUMNS, columns, strict=True)
+                ]
+                stream.write("\n".join(map(",".join, zip(*cells, repeat(whose), phases[rows]))) + "\n")
 
 
-def _phase_labels(node: NodeDiagnosis) -> "pd.Series[str]":
+def _quoted(text: str | None) -> str:
+    """Quotes keep a name in its cell even where the spreadsheet splits at semicolons."""
+    return '"' + spreadsheet_text(text or "").replace('"', '""') + '"'
+
+
+def _number_cells(name: str, numbers: Floats) -> list[str]:
+    """pandas' `to_csv` makes an object of every cell, the unknown too, and takes many times as long."""
+    known = np.isfinite(numbers)
+    rounded = numbers[known].round(3) if name in _FRACTIONAL else numbers[known].round().astype(np.int64)
+    cells = np.full(len(numbers), '""', object)
+    cells[known] = list(map(str, rounded.tolist()))
+    return cells.tolist()  # type: ignore[no-any-return]
+
+
+def _phase_cells(node: NodeDiagnosis) -> NDArray[np.object_]:
     visits = sorted(
         (visit for phase in node.phases for visit in phase.visits),
         key=lambda visit: (visit.start_seconds, visit.end_seconds),
     )
-    labels = pd.Series([None, *(visit.label for visit in visits)], dtype=object)
+    labels = np.array([_quoted(None), *(_quoted(visit.label) for visit in visits)], object)
     starts = [visit.start_seconds for visit in visits]
-    return labels.iloc[np.searchsorted(starts, node.track.job["time_s"], side="right")]
+    return labels[np.searchsorted(starts, node.track.job["time_s"], side="right")]
