@@ -103,6 +103,10 @@ def _read(target: object, server: dict[str, str | None], table: dict[str, str | 
                 raise
         else:
             if name and not recordings:
+                # A job is named after its script, which is often in this folder. `./` makes sure of the file.
+                if "/" not in name and (named := runs_named(name)):
+                    _refuse(server | table, "a recording")
+                    return named
                 from jobmem_analysis.readers.logs import read_log
 
                 _refuse(server, "a log")

@@ -40,6 +40,14 @@ def test_a_jobs_name_stands_for_all_its_runs():
     assert all(day in str(diagnosis) for day in ("monday", "tuesday", "wednesday"))
 
 
+def test_a_jobs_name_comes_before_its_script(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "align.py").write_text("print('aligned')\n")
+    assert jobmem.diagnose(jobmem.load("align.py")).recommended_bytes == 1300 * MIB
+    with pytest.raises(jobmem.JobmemError, match=r"align\.py"):
+        jobmem.load("./align.py")
+
+
 def test_a_run_id_with_many_jobs_gives_one_request():
     for job_id, mib in enumerate((200, 1000, 600), start=7):
         recorded("sweep", mib, job_id, job_id=str(job_id), scheduler="pbs")
