@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-# Other people's traces and change-point series, for two benchmarks; see docs/method.md.
+# Other people's traces and change-point series, for some benchmarks; see docs/figures.md.
 PUBLIC ?=
 
 .PHONY: demo test test-newest lint bench

@@ -1,4 +1,4 @@
-"""Trains a toy model and scores it on 500 images. It leaks, and docs/researchers.md finds out where."""
+"""Trains a toy model and scores it on 500 images. It leaks, and docs/getting-started.md finds where."""
 
 import time
 

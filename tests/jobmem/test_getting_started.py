@@ -1,4 +1,4 @@
-"""The walk of docs/researchers.md: the kill names the line, and the page's own fix is found to work."""
+"""The walk of docs/getting-started.md: the kill names the line, and the page's own fix is found to work."""
 
 import re
 import subprocess
@@ -6,7 +6,7 @@ import sys
 
 from tests.support import JOBMEM, ROOT, jobmem
 
-PAGE = (ROOT / "docs" / "researchers.md").read_text(encoding="utf-8")
+PAGE = (ROOT / "docs" / "getting-started.md").read_text(encoding="utf-8")
 SCRIPT = ROOT / "examples" / "getting-started" / "score.py"
 
 

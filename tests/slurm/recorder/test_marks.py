@@ -13,7 +13,7 @@ from jobmem_slurm.common import marks
 from jobmem_slurm.recorder.mark_reader import MarkReader
 from tests.support import JOBMEM, ROOT, need, need_root
 
-PAGE = (ROOT / "docs" / "researchers.md").read_text(encoding="utf-8")
+PAGE = (ROOT / "docs" / "getting-started.md").read_text(encoding="utf-8")
 
 
 def documented(language):
