@@ -46,7 +46,8 @@ def test_a_process_is_read_and_left_running(job, runs_folder):
     assert (data["ending"], data["recommended_bytes"]) == ("running", None)
     assert "and left running" in data["headline"] and data["peak_held_bytes"] > 0
     assert {stack["frames"][0]["file"] for stack in data["stacks"]} == {"leak.py"}
-    assert "running" not in jobmem("list").stdout
+    listed = jobmem("list").stdout
+    assert "leak.py" in listed and "running" not in listed
 
 
 def test_where_reading_is_forbidden_it_gives_the_curve_and_says_why(job, runs_folder):

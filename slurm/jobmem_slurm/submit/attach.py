@@ -14,10 +14,11 @@ from jobmem_exporter.base.schedulers import whole_number
 from jobmem_exporter.launch import ATTACHED, python_command
 from jobmem_exporter.recording import store
 from jobmem_exporter.recording.header import Header
-from jobmem_exporter.sources.proc import read_process
+from jobmem_exporter.sources.proc import read_command, read_process
 from jobmem_slurm.cluster.other_nodes import STEP_OPTIONS, step_environment
 from jobmem_slurm.cluster.squeue import ask, ask_state
 from jobmem_slurm.common.plan import Plan
+from jobmem_slurm.common.script_name import script_name
 
 _TARGET = re.compile(r"(?:(pid|job):)?([0-9]{1,10}(?:[_+][0-9]{1,10})?)")
 # The name comes last, as it may hold anything.
@@ -71,7 +72,12 @@ def find(target: str) -> Attachment:
         raise InputError(
             f"There is no {known[kind]} with the ID {number}. For one that has ended, use jobmem report."
         )
-    return Attachment(header._replace(name=process.stat.name), process.pid)
+    name = process.stat.name
+    with suppress(OSError):
+        # A process that rewrote its title has it all in one word, arguments included.
+        if (command := read_command(process.pid)) and " " not in command[0]:
+            name = script_name(command)
+    return Attachment(header._replace(name=name), process.pid)
 
 
 def record(attachment: Attachment, seconds: float) -> list[str]:
