@@ -47,6 +47,7 @@ def command(
         from jobmem_analysis.reports.text.series import write_series
 
         write_series(diagnosis, sys.stdout)
+        sys.stdout.flush()  # Here click keeps quiet about a closed pipe; at exit Python would not.
     elif markdown:
         from jobmem_analysis.reports.text.markdown import as_markdown
 

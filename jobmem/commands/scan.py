@@ -111,6 +111,7 @@ def command(
         output.write_usage_table(rows, by, period, top or _TABLE_ROWS, sys.stdout)
     elif jobs:
         output.write_table(jobs, period, top or _TABLE_ROWS, url, sys.stdout)
+    sys.stdout.flush()  # Here click keeps quiet about a closed pipe; at exit Python would not.
     if not jobs:
         missing.append(
             f"{url or 'sacct'} has no such jobs in the last {duration(period.seconds)}. "

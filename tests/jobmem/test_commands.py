@@ -36,6 +36,16 @@ def test_check_fails_only_on_a_leak():
     assert statuses == [0, 1, 0]
 
 
+def test_a_closed_pipe_is_no_error_to_print():
+    record(leaking, 10, "short")
+    reader, writer = os.pipe()
+    os.close(reader)
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONUNBUFFERED"}
+    done = subprocess.run([JOBMEM, "report", "--csv"], stdout=writer, stderr=subprocess.PIPE, env=environment)
+    os.close(writer)
+    assert done.stderr == b""
+
+
 def test_report_on_a_plain_csv(tmp_path):
     (tmp_path / "m.csv").write_text(
         "time_s,memory_bytes\n" + "".join(f"{t},{t << 20}\n" for t in range(100, 200))
