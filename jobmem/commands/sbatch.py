@@ -38,7 +38,7 @@ def command(
     signal_before_oom: str | None,
     attach: bool,
 ) -> None:
-    """Submit a Slurm job as sbatch does, and leave a diagnosis in its log.
+    """Submit a job as sbatch does, and leave a diagnosis in its log.
 
     All of sbatch's options and the script's directives keep their meaning, and every node is recorded.
     Output and exit status are sbatch's own; the run ID goes to stderr.
