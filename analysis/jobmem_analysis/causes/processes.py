@@ -43,14 +43,13 @@ def attribute(track: Track, resource: Resource, growth: Growth) -> tuple[tuple[G
     who = frame.iloc[last_rows]
     kinds = list(zip(map(_text, who["role"]), map(_text, who["name"]), strict=True))
     keys, group_of = _group(kinds, np.bincount(numbers, amounts))
-    times, at = distinct_times(seconds)
-    count = len(keys)
+    # Each row's place in a table with a line for each group and a column for each time.
+    times, cells = distinct_times(seconds)
+    cells += (group_of * len(times))[numbers]
 
     def group_slopes(series: Floats | None) -> Floats:
         """Of each group's sum, or else of its number of processes. It holds nothing while it has none."""
-        sums = np.bincount((group_of * len(times))[numbers] + at, series, count * len(times)).reshape(
-            count, -1
-        )
+        sums = np.bincount(cells, series, len(keys) * len(times)).reshape(len(keys), -1)
         return np.array(
             [floor_slope(times, each.astype(float), window) if each.any() else 0.0 for each in sums]
         )
@@ -74,8 +73,8 @@ def attribute(track: Track, resource: Resource, growth: Growth) -> tuple[tuple[G
             late = (
                 (group_of[numbers] == index) & lasting[numbers] & (seconds >= (window[0] + 3 * window[1]) / 4)
             )
-            alive = np.bincount(at[late], minlength=len(times))
-            members = numbers[late & (at == len(alive) - 1 - alive[::-1].argmax())]
+            alive = np.bincount(cells[late], minlength=1)
+            members = numbers[late & (cells == len(alive) - 1 - alive[::-1].argmax())]
         else:
             members = members[own[members] >= max(_PEER_SHARE * own[members].max(initial=0), 1e-12)]
         role, name = keys[index]

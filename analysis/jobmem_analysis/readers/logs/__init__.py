@@ -32,7 +32,9 @@ def read_log(path: Path, **given: Any) -> Run:
         if mprof.recognise(text):
             options.refuse_all("an mprof log")
             return Run(mprof.read_tasks(text), title=path.name)
-        return Run(table_tasks(transcripts.read(text, options) or text_table(text), options), title=path.name)
+        table = transcripts.read(text, options) or text_table(text)
+        del text  # The table has its own copy.
+        return Run(table_tasks(table, options), title=path.name)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     except InputError as error:

@@ -190,12 +190,9 @@ def measured_columns(table: Table, options: Options, taken: list[str]) -> tuple[
         host = in_use
     several = next((names for names in (host, gpu) if len(names) > 1 and few and _alike(names)), [])
     if len(host or gpu) != 1 and several is not (host or gpu):
-        problem = "Several columns could be" if host or gpu else "No column looks like"
-        each = (
-            ""
-            if sizes or not few
-            else f" If each is a job's, give their unit, as in {options.spell('unit', 'MiB')}."
-        )
+        problem = "Several columns could be" if host or gpu or not few else "No column looks like"
+        each = "" if sizes else f" If each is a job's, give their unit, as in {options.spell('unit', 'MiB')}."
+        each = each if few else f" To judge each as a job, export at most {_MOST_SERIES}."
         raise InputError(
             f"{problem} the memory in use. Choose one of "
             f"{listed(host or gpu or in_use or table.cells.columns)} "

@@ -68,8 +68,9 @@ def read_samples(sampled: Table, options: Options) -> Samples:
     if main == "gpu_bytes" and (total := find(sampled, "memory total", "total bytes")):
         columns["total_bytes"] = total
     marks = {name: decimal_mark(sampled, name) for name in (*clock, *columns.values(), *several)}
-    kinds = {name: None if mark == "." else "object" for name, mark in marks.items()}
-    table = sampled.in_full(dict.fromkeys(labels.values(), "category") | kinds)
+    kinds = {name: None if mark == "." else object for name, mark in marks.items()}
+    # Labels stay text, or the steps 7.1 and 7.10 would be one.
+    table = sampled.in_full(dict.fromkeys(labels.values(), object) | kinds)
     if clock and not pd.api.types.is_numeric_dtype(table.cells[clock[0]]):
         # A tool run in a loop prints its header each time.
         table = replace(table, cells=table.cells[table.cells[clock[0]] != clock[0]])

@@ -46,9 +46,9 @@ class Table:
     def place(self, row: Any) -> str:
         return f"line {row}" if self.separator else f"row {row}"
 
-    def in_full(self, kinds: Mapping[str, str | None]) -> "Table":
-        """Every row of these columns, each of the dtype given, or else of numbers if it can be."""
-        return self if self.body is None else _read_rows(self, self.body, kinds)
+    def in_full(self, columns: Mapping[str, type | None]) -> "Table":
+        """Every row of these columns, each of the type given, or else of numbers if it can be."""
+        return self if self.body is None else _read_rows(self, self.body, columns)
 
 
 def frame_table(data: "pd.DataFrame | pd.Series[Any]") -> Table:
@@ -76,17 +76,20 @@ def best_header(head: list[str]) -> tuple[int, int, list[str], str]:
     return max(found, key=lambda candidate: candidate[0])
 
 
+def refuse_beyond_limits(lines: int, columns: int = 1) -> None:
+    if columns > MAX_COLUMNS or lines > MAX_LINES or columns * lines > MAX_CELLS:
+        raise InputError(
+            f"It has more than {MAX_COLUMNS:,} columns, {MAX_LINES:,} lines or {MAX_CELLS:,} cells, "
+            "the most that jobmem reads. Export fewer series, or a longer interval."
+        )
+
+
 def text_table(text: str) -> Table:
     head = head_of(text)
     support, start, names, separator = best_header(head)
     if not support:
         raise InputError(_no_table(head))
-    lines = text.count("\n")
-    if len(names) > MAX_COLUMNS or lines > MAX_LINES + start or len(names) * lines > MAX_CELLS:
-        raise InputError(
-            f"The table has more than {MAX_COLUMNS:,} columns, {MAX_LINES:,} lines or {MAX_CELLS:,} cells, "
-            "the most that jobmem reads. Export fewer series, or a longer interval."
-        )
+    refuse_beyond_limits(text.count("\n") - start, len(names))
     before, _, last = text[-100_000:].rpartition("\n")
     previous = _split(before.rstrip().rpartition("\n")[2], separator)
     cut = bool(last.strip()) and is_cut(_split(last, separator), previous)
@@ -170,13 +173,13 @@ def _distinct(names: list[str]) -> list[str]:
     return [name if name and not again[at] else f"{name} #{at + 1}".strip() for at, name in enumerate(names)]
 
 
-def _read_rows(table: Table, body: str, kinds: Mapping[str, str | None]) -> Table:
+def _read_rows(table: Table, body: str, kinds: Mapping[str, type | None]) -> Table:
     names, separator, notes = list(table.cells.columns), table.separator or ",", table.notes
     if separator == " " and any(
         _tabbed(line).count("\t") < len(line.split()) - 1 for line in _spread_lines(body)
     ):
         body, separator = _tabbed(body), "\t"
-    places = {names.index(name): kind for name, kind in kinds.items()} | {len(names): "category"}
+    places = {names.index(name): kind for name, kind in kinds.items()} | {len(names): object}
     numbered = separator.join(map(str, range(len(names) + 1)))  # The last shows a row with too many cells.
     try:
         with warnings.catch_warnings():

@@ -23,6 +23,8 @@ UNIX_SECONDS = (1e9, 4.1e9)
 SERIAL_DAYS = (36892, 73051)
 # Few tools sample less often than this, so wider steps with no unit may well be milliseconds.
 LONGEST_USUAL_INTERVAL = 90
+# pandas makes an object of every date that it is given at once.
+_BATCH_ROWS = 100_000
 
 _YEAR_LAST = re.compile(r"^(\d\d?)([-/.])(\d\d?)\2(\d{4}|\d\d)(?!\d),?")
 _CLOCK = re.compile(
@@ -48,13 +50,13 @@ def read_times(table: Table, names: list[str], options: Options, mark: str) -> T
     if pd.api.types.is_timedelta64_dtype(cells):
         return Times(cells.dt.total_seconds())
     if pd.api.types.is_datetime64_any_dtype(cells):
-        return Times(_since_1970(pd.to_datetime(cells, utc=True)), unix=cells.dt.tz is not None)
+        return Times(_since_1970(cells), unix=cells.dt.tz is not None)
     examples = sample(cells)
     numbers = sum(bool(split_unit(cell)[0]) and not _YEAR_LAST.match(cell) for cell in examples)
     if len(names) == 1 and numbers > len(examples) / 2:
         return _counted(quantities(cells, mark), names[0], options)
     if len(names) == 1 and all(map(_ISO.fullmatch, examples)):  # The usual spelling needs no preparing.
-        seconds = _since_1970(pd.to_datetime(cells, format="ISO8601", errors="coerce", utc=True))
+        seconds = _since_1970(cells)
         if seconds.count() == cells.count():
             return _unfolded(seconds, any(map(_ZONE.search, examples)))
     text = cells.astype(str).str.strip()
@@ -179,7 +181,7 @@ def _parse(text: "pd.Series[Any]") -> "pd.Series[float]":
         r"^(\w{3} +\d\d?)(?= [\d:]+$)", r"\1 2000", regex=True
     )  # syslog
     text = text[text.str.contains(r"\d{4}", na=False)].reindex(text.index)
-    seconds = _since_1970(pd.to_datetime(text, format="ISO8601", errors="coerce", utc=True))
+    seconds = _since_1970(text)
     for _ in range(3):
         left = text[seconds.isna()].dropna()
         with warnings.catch_warnings():
@@ -191,9 +193,11 @@ def _parse(text: "pd.Series[Any]") -> "pd.Series[float]":
             layout = next((one for one in layouts if one and "%Y-%d" not in one and "%d" in one), None)
         if layout is None:
             break
-        seconds = seconds.fillna(_since_1970(pd.to_datetime(left, format=layout, errors="coerce", utc=True)))
+        seconds = seconds.fillna(_since_1970(left, layout))
     return seconds
 
 
-def _since_1970(dates: "pd.Series[Any]") -> "pd.Series[float]":
-    return (dates - pd.Timestamp(0, unit="s", tz="UTC")).dt.total_seconds()
+def _since_1970(cells: "pd.Series[Any]", layout: str = "ISO8601") -> "pd.Series[float]":
+    batches = (cells.iloc[first : first + _BATCH_ROWS] for first in range(0, len(cells) or 1, _BATCH_ROWS))
+    dates = (pd.to_datetime(each, format=layout, errors="coerce", utc=True, cache=False) for each in batches)
+    return pd.concat((each - pd.Timestamp(0, unit="s", tz="UTC")).dt.total_seconds() for each in dates)

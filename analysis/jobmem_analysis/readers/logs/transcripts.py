@@ -5,7 +5,7 @@ import re
 import pandas as pd
 
 from jobmem_analysis.readers.logs.options import Options
-from jobmem_analysis.readers.logs.table import Table, best_header, head_of, is_cut
+from jobmem_analysis.readers.logs.table import Table, best_header, head_of, is_cut, refuse_beyond_limits
 from jobmem_exporter.base.errors import InputError
 from jobmem_exporter.base.units import MIB, TIB
 
@@ -30,8 +30,8 @@ _GPU = re.compile(r"\|.*\| +(\d+MiB) / +\d+MiB \|")
 _FREE = re.compile(rf"Mem: +{_SIZE} +{_SIZE} +\d")
 _DOCKER = re.compile(r"(?:\S+ +)??(\S+) +(?:[\d.]+% +)?([\d.]+ ?[KMGT]iB) / ([\d.]+ ?[KMGT]iB)")
 _MESSAGE = re.compile(
-    r"((?:[a-z]+[ _]){0,2}[a-z_.]*(?:mem|rss|ram\b|pss|heap|usage|used|alloc)[a-z_.]*(?: [a-z]+){0,2}"
-    rf"(?: ?[(\[]\w+[)\]])?)['\"]?[\s:=]+{_SIZE}(?![\d.]* ?%)",
+    r"(?<![a-z])((?:[a-z]+[ _]){0,2}[a-z_.]*(?:mem|rss|ram\b|pss|heap|usage|used|alloc)[a-z_.]*"
+    rf"(?: [a-z]+){{0,2}}(?: ?[(\[]\w+[)\]])?)['\"]?[\s:=]+{_SIZE}(?![\d.]* ?%)",
     re.IGNORECASE,
 )
 _NUMBERS = re.compile(r"(\d[\d.]*( ?[a-zA-Z%]+)?([,;\s]+|$))+")
@@ -58,6 +58,7 @@ def read(text: str, options: Options) -> Table | None:
     # Any line of words above the messages passes for a header of spaces.
     if support and support >= len(_Transcript(head, options, bare=False).rows) + (separator == " "):
         return None
+    refuse_beyond_limits(text.count("\n"))
     lines = [line[:1000] for line in text.split("\n")]
     cut = is_cut(lines[-1].split(), lines[-2].split() if len(lines) > 1 else [])
     transcript = _Transcript(lines[: len(lines) - cut], options, bare=True)

@@ -331,3 +331,17 @@ def test_any_table_gives_a_run_or_our_error(tmp_path, rows, separator, unit):
 def test_any_file_gives_a_run_or_our_error(tmp_path, content):
     with suppress(JobmemError):
         assert_sound(read(tmp_path, content))
+
+
+def test_labels_that_look_like_numbers_stay_as_written(tmp_path):
+    names = ["7.1", "7.10", "007", "12e3", "12345678901234567891"]
+    text = "time_s,job_id,rss_mib\n" + "".join(f"{at},{name},500\n" for at in range(3) for name in names)
+    assert [task.job_id for task in read(tmp_path, text).tasks] == names
+
+
+def test_a_table_too_wide_to_judge_whole_asks_for_one_column(tmp_path):
+    header = "time_s," + ",".join(f"p{number}_mib" for number in range(300))
+    text = header + "".join(f"\n{at}" + ",123" * 300 for at in range(3)) + "\n"
+    with pytest.raises(InputError, match=r"Several columns could be .* --column NAME.* at most 200"):
+        read(tmp_path, text)
+    assert len(read(tmp_path, text, column="p7_mib").job) == 3

@@ -148,3 +148,8 @@ def test_a_list_of_records_and_a_cut_last_line(tmp_path):
 def test_output_with_no_curve_is_named(tmp_path, text, message):
     with pytest.raises(InputError, match=message):
         read(tmp_path, text)
+
+
+def test_more_lines_than_a_table_may_have_are_refused(tmp_path):
+    with pytest.raises(InputError, match="2,000,000 lines"):
+        read(tmp_path, "512\n" * 2_000_001, interval="1", unit="MiB")
