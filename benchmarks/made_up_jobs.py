@@ -46,6 +46,15 @@ def _remove(top):
 
 
 @contextmanager
+def busy_program():
+    with tempfile.TemporaryDirectory() as folder:
+        os.chmod(folder, 0o755)
+        program = Path(folder) / "busy_job"
+        subprocess.run(["gcc", "-o", program, Path(__file__).with_name("busy_job.c")], check=True)
+        yield program
+
+
+@contextmanager
 def made_up_jobs():
     own = cgroup_of(os.getpid())
     if os.geteuid() != 0 or not own:
@@ -53,9 +62,7 @@ def made_up_jobs():
     home = Path(own.path) / f"jobmem-benchmark-{os.getpid()}"
     top = home / (f"slurm/uid_{NOBODY}" if own.version == 1 else "slurmstepd.scope")
     with ExitStack() as stack:
-        program = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "busy_job"
-        program.parent.chmod(0o755)
-        subprocess.run(["gcc", "-o", program, Path(__file__).with_name("busy_job.c")], check=True)
+        program = stack.enter_context(busy_program())
         top.mkdir(parents=True)
         stack.callback(_remove, home)
         jobs = Jobs(top, program)

@@ -1,4 +1,4 @@
-"""The recorder on a 2 GiB parent with 8 forked workers: its accuracy, and its cost beside its peers."""
+"""The recorder, without the inspector, on a 2 GiB parent with 8 forks: its accuracy and its cost."""
 
 import os
 import subprocess
@@ -27,7 +27,8 @@ CASES = {
 @contextmanager
 def recorded(run_id, *options, prefix=()):
     """Yields the supervisor and the job's parent, once the workers are up."""
-    command = [*prefix, BIN / "jobmem", "run", "--run-id", run_id, "--interval", "1", "--", *JOB, *options]
+    command = [*prefix, BIN / "jobmem", "run", "--no-explain", "--run-id", run_id, "--interval", "1"]
+    command += ["--", *JOB, *options]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as supervisor:
         parent = psutil.Process(int(supervisor.stdout.readline()))
         time.sleep(2)
@@ -130,7 +131,7 @@ def main():
                 accuracy(name, options)
         if "accuracy" not in sys.argv:
             print("Share of a core, and PSS, at one reading a second (target: 1% and 20 MiB):")
-            cost("workers copying")
+            print(f"  That is {cost('workers copying'):.2f} times psrecord's CPU (target: under 1)")
             # With no page copied there is no sampling, and at low priority there are no sweeps.
             ratio = cost("plain counters", "--copied", "0", prefix=("nice", "-n", "1"))
             print(f"  The plain counters cost {ratio:.2f} times psrecord's CPU (target 0.33)")
