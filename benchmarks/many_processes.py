@@ -43,7 +43,9 @@ def measure(program, processes, prefix, options, scratch):
     command = [*prefix, BIN / "jobmem", "run", "--run-id", run_id]
     command += [*([] if options.inspector else ["--no-explain"]), "--", program]
     with psutil.Popen([*command, str(processes), str(options.busy)], stderr=subprocess.DEVNULL) as supervisor:
-        (parent,) = wait_for(lambda: [c for c in supervisor.children() if c.name() == program.name], "the job")
+        (parent,) = wait_for(
+            lambda: [c for c in supervisor.children() if c.name() == program.name], "the job"
+        )
         watch = [BIN / "psrecord", str(parent.pid), "--include-children", "--interval", "1"]
         peer = psutil.Popen([*watch, "--log", f"{scratch}/log"], stdout=subprocess.DEVNULL)
         try:

@@ -17,6 +17,7 @@ from benchmarks.made_up_jobs import made_up_jobs
 from jobmem_exporter.base import catalogue
 from jobmem_exporter.base.units import size
 from jobmem_exporter.sources.files import read
+from jobmem_exporter.sources.proc import read_cpu_nanoseconds
 from tests.support import free_port, wait_for
 from tests.support.scraping import Scrape, exporter
 
@@ -24,6 +25,7 @@ JOBS, PROCESSES = 50, 20
 # Grouping by name is the peer's cheapest form. One group for each process would cost it more.
 PEER_CONFIG = "process_names: [{name: '{{.Comm}}', cmdline: ['.+']}]"
 WARM_UP_SCRAPES = 2
+IDLE_SECONDS = 10
 
 
 class Cost(NamedTuple):
@@ -55,13 +57,20 @@ def costs(servers, scrapes, interval):
     for turn in range(WARM_UP_SCRAPES + scrapes):
         time.sleep(interval if turn else 0)
         pages = [requests.get(url, timeout=120).text for _, url in servers]
-        marks.append([sum(psutil.Process(pid).cpu_times()[:2]) for pid, _ in servers])
+        marks.append([read_cpu_nanoseconds(pid) / 1e9 for pid, _ in servers])
     for (pid, _), first, last, text in zip(
         servers, marks[WARM_UP_SCRAPES - 1], marks[-1], pages, strict=True
     ):
         peak_bytes = int(read(f"/proc/{pid}/status").partition(b"VmHWM:")[2].split()[0]) << 10
         page = Scrape(text)
         yield Cost((last - first) / scrapes, len(page.samples), peak_bytes), page
+
+
+def idle_share(pid):
+    """Of one core, while nobody scrapes."""
+    before = read_cpu_nanoseconds(pid)
+    time.sleep(IDLE_SECONDS)
+    return (read_cpu_nanoseconds(pid) - before) / 1e9 / IDLE_SECONDS
 
 
 def bare_seconds(pids):
@@ -79,17 +88,19 @@ def measure(jobs, processes, options, with_peer):
         with exporter() as ours, peer() if with_peer else nullcontext() as theirs:
             servers = [(ours.process.pid, ours.url), *([theirs] if theirs else [])]
             (cost, page), *others = costs(servers, options.scrapes, options.interval)
+            idle = idle_share(ours.process.pid)
             descriptors = psutil.Process(ours.process.pid).num_fds()
         bare = bare_seconds(psutil.pids())
     counted = sum(page.value(catalogue.JOB_THREADS, jobid=str(job_id)) or 0 for job_id in range(jobs))
     assert counted == jobs * processes, f"the exporter saw {counted:.0f} processes"
     print(f"{jobs * processes:,} processes in {jobs} jobs")
     print(f"  jobmem            {cost}, {descriptors:,} descriptors")
+    print(f"                    which includes {idle:.3%} of a core between scrapes")
     for other, _ in others:
         print(f"  process-exporter  {other}")
-        print(f"  1/{other.cpu_seconds / cost.cpu_seconds:.1f} of the peer's CPU (target: at most 1/6)")
+        print(f"  1/{other.cpu_seconds / cost.cpu_seconds:.1f} of the peer's CPU (target: at most 1/10)")
     print(f"  bare reads        {bare * 1000:6.0f} ms for every process's stat and status", flush=True)
-    return cost.cpu_seconds
+    return cost
 
 
 def main():
@@ -101,10 +112,14 @@ def main():
     )
     parser.add_argument("--no-scaling", action="store_true", help="leave out the runs of 10,000 processes")
     options = parser.parse_args()
+    with exporter() as ours:
+        ours.scrape()
+        print(f"With no jobs and no scrapes: {idle_share(ours.process.pid):.3%} of a core")
     base = measure(JOBS, PROCESSES, options, with_peer=True)
     for jobs, processes in () if options.no_scaling else ((JOBS, 10 * PROCESSES), (10 * JOBS, PROCESSES)):
-        ratio = measure(jobs, processes, options, with_peer=False) / base
-        print(f"  {ratio:.1f} times the CPU (target: at most 12 times)")
+        cost = measure(jobs, processes, options, with_peer=False)
+        cpu, memory = cost.cpu_seconds / base.cpu_seconds, cost.peak_bytes / base.peak_bytes
+        print(f"  {cpu:.1f} times the CPU and {memory:.1f} times the memory (target: at most 12 times)")
 
 
 if __name__ == "__main__":

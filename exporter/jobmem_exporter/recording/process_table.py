@@ -51,7 +51,7 @@ def _entries(
     entries: dict[Key, tuple[list[Any], list[Any]]] = {}
     sums: dict[Key, list[list[Any]]] = {}
     for identity, usage in sorted(processes, key=lambda p: -(p.usage.held_bytes or p.usage.anon_bytes)):
-        values = [*usage, gpu_bytes_of((identity.pid,), gpus)]
+        values = [*usage, gpu_bytes_of((identity.pid,), gpus) if gpus else None]
         if len(entries) < _MOST_PROCESSES:
             entries[identity[:2]] = [identity.pid, *identity[2:]], values
         else:

@@ -1,7 +1,8 @@
 """Counts once the pages that forked processes share, at a bounded cost to them and to us.
 
 Resident sizes are cheap and exact, but count a shared page in every process. Sampling `pagemap` says
-how much of them is shared now. `smaps_rollup` corrects that estimate whenever it is affordable.
+how much of them is shared now, and between samples the forks' page faults say how much they have copied.
+`smaps_rollup` corrects that estimate whenever it is affordable.
 """
 
 import time
@@ -20,6 +21,9 @@ _SWEEP_GAP_SECONDS = (1.0, 60.0)
 # A vfork borrows its parent's memory, so it has few faults and the same sizes. An idle fork has as few
 # faults, but the kernel does not copy the entries of most mapped files for it.
 _FAULTS_OF_A_REAL_FORK, _SAME_SIZE_SHARE = 16, 0.9
+# Once faults have foretold a sample to within the first share of a family's memory, the next sample waits
+# until they could have copied the second share, or for this long.
+_FORETOLD_SHARE, _UNSEEN_SHARE, _UNSEEN_SECONDS = 0.015, 0.05, 5.0
 
 
 class Share(NamedTuple):
@@ -40,6 +44,15 @@ class _Proportions(NamedTuple):
     given_back_bytes: int = 0
 
 
+class _Sampled(NamedTuple):
+    """A member as the last sample found it."""
+
+    faults: int
+    anon_bytes: int
+    inherited_bytes: float
+    copied_bytes_per_fault: float
+
+
 class _Family:
     """The processes forked from one exec, eldest first."""
 
@@ -51,8 +64,8 @@ class _Family:
         self._pids: list[int] = []
         self._grid: pagemap.Grid | None = None
         self._activity_when_sampled: tuple[int, int] | None = None
-        self._shared_bytes: dict[int, float] = {}
-        self._among_forks = 0.0
+        self._sampled: dict[int, _Sampled] = {}
+        self._unseen_allowance_bytes = 0.0
         self._correction = 1.0
         self._just_swept = False
         self._proportions: dict[int, _Proportions] = {}
@@ -60,15 +73,28 @@ class _Family:
     def update(self, members: list[Process]) -> None:
         pids = [member.pid for member in members]
         if pids != self._pids:
-            self._activity_when_sampled = None
+            self._activity_when_sampled, self._unseen_allowance_bytes = None, 0.0
             if self._just_swept or len(self._pids) < 2:
                 self._correction = 1.0  # a fork that we had not seen yet may have skewed it
-            self._shared_bytes = {pid: self._shared_bytes[pid] for pid in pids if pid in self._shared_bytes}
+            self._sampled = {pid: self._sampled[pid] for pid in pids if pid in self._sampled}
             self._proportions = {pid: self._proportions[pid] for pid in pids if pid in self._proportions}
         self.members, self._pids, self._just_swept = members, pids, False
 
     def stale(self) -> bool:
         return len(self.members) > 1 and self._activity() != self._activity_when_sampled
+
+    def foreseeable(self, now: float) -> bool:
+        """Whether the faults since the last sample will do in place of another."""
+        recent = now - self.sampled_at < _UNSEEN_SECONDS
+        return recent and self._unseen_bytes() < self._unseen_allowance_bytes
+
+    def _unseen_bytes(self) -> int:
+        """The most that can have been copied or let go of since the last sample."""
+        return sum(
+            (stat.faults - then.faults) * pagemap.PAGE_BYTES + max(0, then.anon_bytes - sizes.anon_bytes)
+            for pid, stat, sizes in self.members
+            if (then := self._sampled.get(pid))
+        )
 
     def _activity(self) -> tuple[int, int]:
         """No page is copied without a fault, or let go of without a change in size."""
@@ -76,7 +102,7 @@ class _Family:
 
     def sample(self) -> None:
         self.sampled_at, newest = time.monotonic(), self.members[-1]
-        if self._grid is None or newest.pid not in self._shared_bytes:
+        if self._grid is None or newest.pid not in self._sampled:
             sizes = {member.pid: member.sizes.anon_bytes for member in (self.members[0], newest)}
             self._grid = pagemap.lay_grid(sizes, self._root) or self._grid
         if self._grid is None:
@@ -87,12 +113,28 @@ class _Family:
             if (shared := pagemap.read_shared(pid, self._grid, self._root)) is not None:
                 union |= shared
                 counts[pid] = shared.bit_count()
-        self._shared_bytes.update({pid: count * self._grid.bytes_per_entry for pid, count in counts.items()})
         in_eldest = counts.get(self._pids[0], 0)
         in_forks = sum(counts.values()) - in_eldest
         # Pages that the eldest has since replaced live on among the forks, and count once there.
-        self._among_forks = (union.bit_count() - in_eldest) / in_forks if in_forks else 0.0
-        self._activity_when_sampled = self._activity()
+        among_forks = (union.bit_count() - in_eldest) / in_forks if in_forks else 0.0
+        entry_bytes = self._grid.bytes_per_entry * (1 - among_forks)
+        self._learn({pid: count * entry_bytes for pid, count in counts.items()})
+
+    def _learn(self, inherited: dict[int, float]) -> None:
+        foretold_bytes = sum(self._inherited(1.0))
+        could_foretell = self._activity_when_sampled is not None
+        for pid, stat, sizes in self.members:
+            if pid in inherited:
+                then, per_fault = self._sampled.get(pid), 0.0
+                if then and stat.faults > then.faults:
+                    per_fault = (then.inherited_bytes - inherited[pid]) / (stat.faults - then.faults)
+                per_fault = min(max(0.0, per_fault), pagemap.PAGE_BYTES)
+                self._sampled[pid] = _Sampled(stat.faults, sizes.anon_bytes, inherited[pid], per_fault)
+        self._activity_when_sampled = _, anon_bytes = self._activity()
+        found_bytes = sum(self._inherited())
+        held_bytes = anon_bytes - found_bytes
+        foretold = could_foretell and abs(found_bytes - foretold_bytes) < _FORETOLD_SHARE * held_bytes
+        self._unseen_allowance_bytes = foretold * _UNSEEN_SHARE * held_bytes
 
     def sweep_seconds(self) -> float:
         resident = [member.sizes.resident_bytes for member in self.members]
@@ -125,28 +167,29 @@ class _Family:
             self._correction, self._just_swept = exact / estimated, True
 
     def shares(self) -> dict[int, Share]:
-        inherited = [amount * self._correction for amount in self._inherited()]
+        allowance = self._unseen_allowance_bytes
+        trust = allowance and allowance / max(allowance, self._unseen_bytes())
+        inherited = [amount * self._correction for amount in self._inherited(trust)]
         # In proportional terms the eldest gives up its part of the shared pages too.
         weights = [max(inherited), *inherited[1:]]
         saving = sum(inherited) / sum(weights) if any(weights) else 0.0
-        shares = {}
-        for member, less, weight in zip(self.members, inherited, weights, strict=True):
-            sizes = member.sizes
-            unswept = _Proportions(1 / len(self.members), float(member is self.members[0]))
-            mapped, swap, given_back = self._proportions.get(member.pid, unswept)
+        shares, unswept = {}, _Proportions(1 / len(self.members), 0.0)
+        proportions = {self._pids[0]: _Proportions(unswept.mapped, 1.0), **self._proportions}
+        for (pid, _, sizes), less, weight in zip(self.members, inherited, weights, strict=True):
+            mapped, swap, given_back = proportions.get(pid, unswept)
             pss = max(0, sizes.anon_bytes - weight * saving) + (sizes.file_bytes + sizes.shmem_bytes) * mapped
             own = max(0, round(sizes.anon_bytes - less))
-            shares[member.pid] = Share(own, round(sizes.swap_bytes * swap), round(pss), given_back)
+            shares[pid] = Share(own, round(sizes.swap_bytes * swap), round(pss), given_back)
         return shares
 
-    def _inherited(self) -> list[float]:
-        """A fork that could not be sampled yet is taken to share all that it can."""
+    def _inherited(self, trust: float = 0.0) -> list[float]:
+        """Less `trust` times what later faults foretell. A fork not yet sampled shares all that it can."""
         eldest, *forks = self.members
         return [0.0] + [
-            self._shared_bytes[fork.pid] * (1 - self._among_forks)
-            if fork.pid in self._shared_bytes
-            else min(fork.sizes.anon_bytes, eldest.sizes.anon_bytes)
-            for fork in forks
+            max(0.0, then.inherited_bytes - trust * then.copied_bytes_per_fault * (stat.faults - then.faults))
+            if (then := self._sampled.get(pid))
+            else min(sizes.anon_bytes, eldest.sizes.anon_bytes)
+            for pid, stat, sizes in forks
         ]
 
 
@@ -177,10 +220,13 @@ class Sharing:
             family.update(members[image])
         now = time.monotonic()
         for family in sorted(self._families.values(), key=lambda family: family.sampled_at):
-            if family.stale() and self._sampling.affords():
+            # A sweep corrects only a fresh sample.
+            sweeps = now >= family.sweep_due and self._sweeping.affords()
+            sweeps = sweeps and self._sweeping.affords(family.sweep_seconds())
+            if self._sampling.affords() and family.stale() and (sweeps or not family.foreseeable(now)):
                 with self._sampling.spending():
                     family.sample()
-            if now >= family.sweep_due and self._sweeping.affords(family.sweep_seconds()):
+            if sweeps:
                 with self._sweeping.spending():
                     family.sweep()
             shares.update(family.shares())

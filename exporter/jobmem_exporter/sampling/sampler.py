@@ -95,7 +95,7 @@ class Sampler:
         charge = self._charge(cgroup, account) if cgroup and account and not self._brief else None
         swapping = not memory or memory.swap_bytes != 0
         processes = self._read(pids, swapping or node.has_huge_page_pool())
-        files = {process.pid: proc.count_files(process.pid, self._root) for process in processes}
+        files = self._rereader.files(processes)
         counted = [count for count in files.values() if count is not None]
         shares = self._sharing.shares(processes)
         pool_bytes = memory.shmem_bytes if memory else node.read_shmem_bytes(self._root)
@@ -215,8 +215,9 @@ class Sampler:
         found = self._rereader.read(pids, swapping)
         found.sort(key=lambda process: (process.stat.start_ticks, process.pid))
         found = with_distinct_images(found)
-        before = self._known
-        self._known = {process.pid: self._recognise(process) for process in found}
+        before, self._known = self._known, {}
+        for process in found:
+            self._known[process.pid] = self._recognise(process, before.get(process.pid))
         processes = [process for process in found if not self._known[process.pid].ours]
         # Unlike our other processes it grows as it works, which in a cgroup's total would read as the job's.
         self._inspector_bytes = sum(
@@ -239,11 +240,14 @@ class Sampler:
             }
         return processes
 
-    def _recognise(self, process: Process) -> _Known:
+    def _recognise(self, process: Process, known: _Known | None) -> _Known:
         pid, stat, _ = process
         exec_key = (stat.start_ticks, stat.name, stat.image)
-        if pid in self._known and self._known[pid].exec_key == exec_key:
-            return self._known[pid]
+        if known and known.exec_key == exec_key:
+            return known
+        parent = self._known.get(stat.ppid)
+        if parent and stat.forked and stat.image and parent.exec_key[1:] == exec_key[1:]:
+            return _Known(exec_key, *parent[1:])  # A fork has its parent's program and environment.
         ours = False
         if stat.name.startswith(HELPER_NAME_PREFIX):
             # A user's program may have such a name too. One that is exiting has no command line.

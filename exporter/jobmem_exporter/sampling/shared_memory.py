@@ -1,6 +1,7 @@
 """Ties shared memory to the processes that keep it alive, each segment once."""
 
 import time
+from collections import Counter
 from typing import NamedTuple
 
 from jobmem_exporter.base.units import MIB
@@ -8,6 +9,7 @@ from jobmem_exporter.sampling.budget import Budget
 from jobmem_exporter.sampling.loose_memory import ClosedFiles, SystemV
 from jobmem_exporter.sources.mounts import read_mounts
 from jobmem_exporter.sources.proc import Process
+from jobmem_exporter.sources.rereading import CROWD
 from jobmem_exporter.sources.segments import Holdings, SegmentKey, Tmpfs, read_holdings
 
 # File times come from a coarse clock, and the job may start a moment before we do.
@@ -18,9 +20,14 @@ _FILLING_SECONDS = 3.0
 _POOL_STEP_BYTES = MIB
 
 
+_Trigger = tuple[int, int | None, int]
+"""The pool's size, and a process's descriptors and resident shared memory."""
+_Due = tuple[float, int, _Trigger]
+
+
 class _Look(NamedTuple):
     at: float
-    trigger: tuple[int, int | None, int]
+    trigger: _Trigger
     holdings: Holdings
 
 
@@ -114,7 +121,7 @@ class SharedMemory:
         held = {key for look in looks.values() for key in look.holdings.measured}
         with self._budget.spending():
             system_v = self._system_v.sizes({process.pid for process in processes})
-        for _, pid, trigger in sorted(due, key=lambda entry: entry[0]):
+        for _, pid, trigger in _without_most_plain(sorted(due, key=lambda entry: entry[0]), files):
             if not self._budget.affords():
                 break
             with self._budget.spending():
@@ -124,3 +131,11 @@ class SharedMemory:
         if self._closed_files and not pool_is_own:
             with self._budget.spending():
                 self._made |= self._closed_files.sizes([p.pid for p in processes], held, self._tmpfs)
+
+
+def _without_most_plain(due: list[_Due], files: dict[int, int | None]) -> list[_Due]:
+    """In a crowd, those with no shared memory resident and the usual count of descriptors take turns."""
+    if len(due) <= CROWD:
+        return due
+    ((usual_files, _),) = Counter(files.values()).most_common(1)
+    return due[:CROWD] + [entry for entry in due[CROWD:] if entry[2][1:] != (usual_files, 0)]

@@ -25,7 +25,15 @@ def read_shm(path: str = "/dev/shm") -> ShmSample:
 
 def read_shmem_bytes(root: str = "/proc") -> int:
     """Every tmpfs file and shared segment on the node."""
-    found = re.search(rb"\nShmem:\s+(\d+)", read(f"{root}/meminfo"))
+    return _read_meminfo(b"Shmem", root)
+
+
+def read_available_bytes(root: str = "/proc") -> int:
+    return _read_meminfo(b"MemAvailable", root)
+
+
+def _read_meminfo(name: bytes, root: str) -> int:
+    found = re.search(rb"\n%b:\s+(\d+)" % name, read(f"{root}/meminfo"))
     return int(found[1]) << 10 if found else 0
 
 

@@ -68,9 +68,11 @@ def _page_within(cell: int, stride: int) -> int:
 def _read_flags(pid: int, offsets: list[int], root: str) -> bytes | None:
     length, pread = _RUN_PAGES * _ENTRY_BYTES, os.pread
     try:
-        with open(f"{root}/{pid}/pagemap", "rb", buffering=0) as file:
-            descriptor = file.fileno()
+        descriptor = os.open(f"{root}/{pid}/pagemap", os.O_RDONLY)
+        try:
             entries = b"".join([pread(descriptor, length, offset) for offset in offsets])
+        finally:
+            os.close(descriptor)
     except OSError:
         return None
     return entries[_ENTRY_BYTES - 1 :: _ENTRY_BYTES] if len(entries) == length * len(offsets) else None

@@ -2,6 +2,7 @@
 
 import os
 import re
+import time
 from typing import NamedTuple
 
 from jobmem_exporter.base.schedulers import is_task_step
@@ -11,6 +12,7 @@ TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 # The most specific launcher first: torchrun inside an srun task numbers its own children.
 _RANK_VARIABLES = (b"RANK", b"OMPI_COMM_WORLD_RANK", b"PMI_RANK", b"PMIX_RANK", b"SLURM_PROCID")
 _PF_FORKNOEXEC = 0x40
+_CPUCLOCK_SCHED = 2
 _SIZES = re.compile(
     rb"\nVmHWM:\s+(\d{1,18}) kB\n.*\nRssAnon:\s+(\d{1,18}) kB\nRssFile:\s+(\d{1,18}) kB"
     rb"\nRssShmem:\s+(\d{1,18}) kB\n(?:(?!VmPTE).*\n)*?(?:VmPTE:\s+(\d{1,18}) kB\n(?:VmPMD.*\n)?)?"
@@ -117,6 +119,14 @@ def sizes_of_threads(pid: int, stat: Stat, root: str = "/proc") -> Sizes | None:
     folder = f"{root}/{pid}/task"
     threads = os.listdir(folder) if stat.threads > 1 else ()
     return next(filter(None, (parse_status(read_all(f"{folder}/{tid}/status")) for tid in threads)), None)
+
+
+def read_cpu_nanoseconds(pid: int) -> int | None:
+    """The cheapest sign that a process has run, which any user may ask for."""
+    try:
+        return time.clock_gettime_ns(~pid << 3 | _CPUCLOCK_SCHED)  # as `clock_getcpuclockid` spells it
+    except OSError:
+        return None
 
 
 def read_address_space_bytes(pid: int) -> int:

@@ -2,7 +2,10 @@
 
 import os
 import resource
+import time
+from contextlib import suppress
 
+from jobmem_exporter.sources import proc
 from jobmem_exporter.sources.pagemap import PAGE_BYTES
 from jobmem_exporter.sources.proc import Process, Sizes, Stat, parse_stat, parse_status, sizes_of_threads
 
@@ -16,6 +19,10 @@ SPARE_DESCRIPTORS = 256
 _LONGEST_BYTES = 1 << 16
 # Page tables grow with the heap, so `status` is read again when that has moved by this and a sixteenth.
 _STEP_BYTES = 64 << 20
+# In a job of more processes than this, one that has not run is not read again.
+CROWD = 100
+# It may still lose pages to the kernel, so it is read after between this long and twice as long.
+_ASLEEP_SECONDS = 15
 
 
 def allow_descriptors() -> None:
@@ -41,6 +48,16 @@ class _File:
             if self._descriptor >= self._ceiling:
                 self.close()
 
+    def size(self) -> int:
+        """0 if it is not kept open, or cannot be."""
+        if self._descriptor < 0 < self._ceiling:
+            with suppress(OSError):
+                self._descriptor = os.open(self._path, os.O_PATH)
+            if not 0 <= self._descriptor < self._ceiling:
+                self.close()
+                self._ceiling = 0
+        return os.fstat(self._descriptor).st_size if self._ceiling > 0 else 0
+
     def close(self) -> None:
         if self._descriptor >= 0:
             os.close(self._descriptor)
@@ -54,11 +71,24 @@ class _Followed:
         self._pid, self._root, self._brief = pid, root, brief
         self._stat, self._statm = (_File(f"{root}/{pid}/{name}", ceiling) for name in ("stat", "statm"))
         self._status = _File(f"{root}/{pid}/status", 0 if brief else ceiling)
+        self._descriptors = _File(f"{root}/{pid}/fd", ceiling if brief else 0)
         self._text, self._anon_at_status = b"", 0
         self._last: Process | None = None
+        self._cpu_nanoseconds: int | None = None
+        self._believed_until = 0.0
+        self.files: int | None = None
+
+    def read_if_it_ran(self, swapping: bool, now: float) -> Process | None:
+        cpu_nanoseconds = proc.read_cpu_nanoseconds(self._pid)
+        if cpu_nanoseconds and cpu_nanoseconds == self._cpu_nanoseconds and now < self._believed_until:
+            return self._last
+        self._cpu_nanoseconds = cpu_nanoseconds
+        self._believed_until = now + _ASLEEP_SECONDS + self._pid % _ASLEEP_SECONDS
+        return self.read(swapping)
 
     def read(self, swapping: bool) -> Process | None:
         text = self._stat.read()
+        self.files = self._descriptors.size() or proc.count_files(self._pid, self._root)
         # With the same faults and resident size, it has taken nothing and lost nothing.
         if text != self._text:
             stat = parse_stat(text)
@@ -91,13 +121,27 @@ class Rereader:
     def read(self, pids: list[int], swapping: bool) -> list[Process]:
         """Those that have not exited. `swapping` is false only if none can have swap or hugetlbfs pages."""
         before, self._followed, found = self._followed, {}, []
+        crowded, now = len(pids) > CROWD and not self._brief, time.monotonic()
         for pid in pids:
             followed = before.get(pid) or _Followed(pid, self._root, self._ceiling, self._brief)
             try:
-                process = followed.read(swapping)
+                process = followed.read_if_it_ran(swapping, now) if crowded else followed.read(swapping)
             except (OSError, ValueError):
                 continue
             if process:
                 self._followed[pid] = followed
                 found.append(process)
+        if crowded and (gone := before.keys() - self._followed.keys()):
+            return [self._adopted(each, swapping) if each.stat.ppid in gone else each for each in found]
         return found
+
+    def files(self, processes: list[Process]) -> dict[int, int | None]:
+        """How many descriptors each had open at the last read."""
+        return {pid: self._followed[pid].files for pid, _, _ in processes}
+
+    def _adopted(self, orphan: Process, swapping: bool) -> Process:
+        """It has a new parent, though it may not have run."""
+        try:
+            return self._followed[orphan.pid].read(swapping) or orphan
+        except (OSError, ValueError):
+            return orphan

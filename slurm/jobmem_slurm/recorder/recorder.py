@@ -10,13 +10,13 @@ from jobmem_exporter.base.endings import Ending, Exit, ending_of
 from jobmem_exporter.base.sample import GpuSample, JobSample, Sample, ShmSample
 from jobmem_exporter.base.text import counted
 from jobmem_exporter.recording.format import End, end_line, mark_line, other_nodes_line, steps_line
-from jobmem_exporter.recording.rows import reading_seconds
 from jobmem_exporter.sampling.gpu_watcher import GpuWatcher
 from jobmem_exporter.sources.cgroup import cgroup_of, job_cgroup
 from jobmem_exporter.sources.proc import read_process
 from jobmem_slurm.cluster.gpus import visible_here
 from jobmem_slurm.cluster.peers import Peers
 from jobmem_slurm.common.handover import Summary
+from jobmem_slurm.common.headroom import Headroom
 from jobmem_slurm.common.marks import clock
 from jobmem_slurm.common.plan import LOCAL_SUBMITIT, Plan
 from jobmem_slurm.inspector.link import InspectorLink
@@ -26,6 +26,7 @@ from jobmem_slurm.recorder.gpu_attribution import GpuAttribution
 from jobmem_slurm.recorder.job_scope import WholeJob
 from jobmem_slurm.recorder.journal import Journal
 from jobmem_slurm.recorder.mark_reader import MarkReader
+from jobmem_slurm.recorder.pace import Pace
 from jobmem_slurm.recorder.sudden_end import SUDDEN, SuddenEnd
 from jobmem_slurm.recorder.tmpfs_watch import CLOSE_WATCH_SECONDS, TmpfsWatch
 
@@ -46,6 +47,7 @@ class Recorder:
         cgroup = cgroup_of(os.getpid())
         job = job_cgroup(cgroup) if plan.header.scope == "job" else None
         self._scope = WholeJob(plan, job) if job else Command(plan, cgroup)
+        self._pace = Pace(plan.interval_seconds, Headroom(job or cgroup))
         self._gpus, self._tmpfs = (
             GpuWatcher(given_gpus=visible_here(os.environ, plan.header.rank)),
             TmpfsWatch(),
@@ -66,9 +68,11 @@ class Recorder:
         """`None` if the supervisor was killed."""
         while True:
             seconds = self._seconds()
-            self._read(seconds)
-            interval = self._plan.interval_seconds
-            if self._pause(until=seconds + (min(interval, 1.0) if interval else reading_seconds(seconds))):
+            # No cheap counter foretells a sudden end, or says who filled a tmpfs.
+            if self._sudden_end or self._tmpfs.filling or self._pace.is_due(seconds):
+                with self._pace.budget.spending():
+                    self._pace.note_reading(seconds, self._read(seconds))
+            if self._pause(until=seconds + self._pace.usual_seconds(seconds)):
                 break
         message = os.read(0, 4096)
         if self._inspector:
@@ -81,7 +85,7 @@ class Recorder:
     def _seconds(self) -> float:
         return clock() - self._plan.origin
 
-    def _read(self, seconds: float) -> None:
+    def _read(self, seconds: float) -> Sample:
         sample, gpus = self._scope.sample(), self._gpus.poll()
         sample = self._sudden_end.with_limit(sample) if self._sudden_end else sample
         gpus = self._attribution.filter(sample, gpus)
@@ -105,6 +109,7 @@ class Recorder:
             self._journal.write(steps_line(seconds))
         if self._gpus.problem:
             self._journal.note(seconds, self._gpus.problem)
+        return sample
 
     def _keep_kills(self, seconds: float, kills: int | None) -> None:
         """The kill that took the last process still needs a row, and that repeats the one before."""

@@ -39,7 +39,8 @@ class TmpfsWatch:
 
     def read(self, seconds: float, sample: Sample) -> ShmSample:
         processes = {identity for identity, _ in sample.processes if identity.role != "other"}
-        for identity in processes - self._processes:
+        # One of each set of like siblings will do.
+        for identity in {(new.ppid, new.name): new for new in processes - self._processes}.values():
             if _mount_namespace(identity.pid) not in (None, self._namespace):  # a container's own
                 self._add_mounts(identity.pid, f"/proc/{identity.pid}/root")
                 break
