@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from jobmem_analysis.model.columns import last, peak, values
+from jobmem_analysis.model.columns import distinct_times, during, last, peak, values
 from jobmem_analysis.model.request import MARGIN_BYTES, MARGIN_SHARE
 from jobmem_analysis.model.run import Track
 from jobmem_exporter.base.launchers import CONTAINER_CLIENTS, MPI_LAUNCHERS, OTHER_CLIENTS, SLURM_CLIENTS
@@ -37,20 +37,24 @@ class Elsewhere(NamedTuple):
 
 def work_elsewhere(track: Track) -> Elsewhere | None:
     frame = track.processes
-    if not track.tree_only or frame["time_s"].nunique() < 2:
+    if not track.tree_only or (moments := len(distinct_times(values(frame, "time_s"))[0])) < 2:
         return None
-    launchers = _LAUNCHERS if frame["rank"].notna().any() else _LAUNCHERS | _MPI_LAUNCHERS
-    presence = (
-        frame[frame["name"].isin(launchers)].groupby("name")["time_s"].nunique() / frame["time_s"].nunique()
-    )
-    late = track.job[track.job["time_s"] >= track.job["time_s"].iloc[-1] / 2]
+    launchers = _LAUNCHERS if np.isfinite(values(frame, "rank")).any() else _LAUNCHERS | _MPI_LAUNCHERS
+    names = frame["name"].to_numpy()
+    presence = {
+        name: len(np.unique(values(frame, "time_s")[names == name])) / moments
+        for name in sorted(launchers.keys() & set(names))
+    }
+    late = during(track.job, values(track.job, "time_s")[-1] / 2, np.inf)
     cores = np.ptp(values(late, "cpu_seconds")) / max(np.ptp(values(late, "time_s")), 1e-9)
-    if len(presence) and presence.max() >= _PRESENT_SHARE:
-        name = str(presence.idxmax())
+    if presence and presence[name := max(presence, key=presence.__getitem__)] >= _PRESENT_SHARE:
         sentence = f"What {name} starts runs outside this command's processes and was not recorded."
         return Elsewhere(f"{sentence} {launchers[name]}", bool(cores < _WAITING_CPU))
-    connected = frame.loc[frame["time_s"] >= late["time_s"].iloc[0], "sockets"].max() > 0
-    if connected and cores < _CLIENT_CPU and late["held_bytes"].max() < _CLIENT_BYTES:
+    waiting = (
+        cores < _CLIENT_CPU
+        and (values(during(frame, values(late, "time_s")[0], np.inf), "sockets") > 0).any()
+    )
+    if waiting and late["held_bytes"].max() < _CLIENT_BYTES:
         sentence = "The command only waited on a socket, so its work may run in a server."
         return Elsewhere(f"{sentence} Put `jobmem run --` in front of that.", True)
     return None

@@ -1,11 +1,13 @@
 """The one shape that every source is read into: a run, its tasks, and each task's nodes."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from jobmem_analysis.model.inspection import Inspection
 from jobmem_analysis.model.request import EarlierRun
@@ -14,6 +16,8 @@ from jobmem_exporter.base.endings import Refusal
 from jobmem_exporter.base.sample import JobSample, ProcessUsage, ShmSample
 
 TotalsSource = Literal["cgroup", "processes", "summed-rss", "unknown"]
+# Plain columns spare a source of thousands of tracks the milliseconds that each frame costs.
+Table = pd.DataFrame | Mapping[str, NDArray[Any]]
 
 JOB_COLUMNS = (
     "time_s",
@@ -28,29 +32,27 @@ GPU_COLUMNS = ("time_s", "uuid", "name", "job_bytes", "used_bytes", "total_bytes
 TEXT_COLUMNS = frozenset({"name", "role", "uuid"})
 
 
-def conform(frame: pd.DataFrame | None, columns: tuple[str, ...]) -> pd.DataFrame:
-    """The frame with exactly these columns, in time order. Numbers are floats, and unknown is NaN."""
-    if frame is None:
-        return _empty(columns).copy()
-    full = pd.DataFrame({name: _column(frame, name) for name in columns}, copy=False)
-    if not full["time_s"].is_monotonic_increasing:
+def conform(table: Table | None, columns: tuple[str, ...]) -> pd.DataFrame:
+    """A frame with exactly these columns, in time order. Numbers are floats, and unknown is NaN."""
+    if table is None:
+        return _empty(columns).copy(deep=False)
+    rows = len(table["time_s"]) if "time_s" in table else len(table)
+    cells = {name: _column(table.get(name), name in TEXT_COLUMNS, rows) for name in columns}
+    full = pd.DataFrame(cells, copy=False)
+    if not (np.diff(cells["time_s"]) >= 0).all():
         full = full.sort_values("time_s", kind="stable", ignore_index=True)
     return full
 
 
-def _column(frame: pd.DataFrame, name: str) -> Any:
+def _column(given: Any, is_text: bool, rows: int) -> Any:
     """One that the source lacks is a single read-only cell, repeated. Most of a log's are such."""
-    if name in TEXT_COLUMNS:
-        cells = (
-            frame[name].to_numpy(dtype=object)
-            if name in frame
-            else np.broadcast_to(np.array(None), len(frame))
-        )
-        return pd.Series(cells, dtype=object, copy=False)
-    if name not in frame:
-        return np.broadcast_to(np.nan, len(frame))
-    column = frame[name]
-    return column.to_numpy() if column.dtype == float else column.to_numpy(dtype=float, na_value=np.nan)
+    if given is None:
+        given = np.broadcast_to(np.array(None if is_text else np.nan), rows)
+    if is_text:
+        return pd.Series(np.asarray(given, object), dtype=object, copy=False)
+    if isinstance(given, pd.Series) and given.dtype != float:
+        return given.to_numpy(dtype=float, na_value=np.nan)
+    return np.asarray(given, float)
 
 
 @cache
@@ -93,9 +95,9 @@ class Track:
     @classmethod
     def of(
         cls,
-        job: pd.DataFrame,
-        processes: pd.DataFrame | None = None,
-        gpus: pd.DataFrame | None = None,
+        job: Table,
+        processes: Table | None = None,
+        gpus: Table | None = None,
         node: str | None = None,
         **rest: Any,
     ) -> "Track":

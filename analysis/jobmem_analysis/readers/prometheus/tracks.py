@@ -47,7 +47,7 @@ def build_track(measured: Measured, attempt: Attempt, details: Details) -> Track
         job["gpu_bytes"] = pd.DataFrame(measured.gpu_bytes).sum(axis=1, min_count=1).to_numpy()
     totals = on_node.info["totals"]
     return Track.of(
-        pd.DataFrame(job),
+        job,
         _processes(details, times, zero_at),
         _stacked(list(_gpus(measured, details, zero_at))),
         node=on_node.node or None,

@@ -8,9 +8,10 @@ from typing import Any, get_args
 from urllib.parse import unquote
 
 import pandas as pd
+from numpy.typing import NDArray
 
 from jobmem_analysis.model.inspection import Inspection
-from jobmem_analysis.model.run import Mark, Track
+from jobmem_analysis.model.run import Mark, Table, Track
 from jobmem_analysis.readers.recording.inspection import read_inspection
 from jobmem_analysis.readers.recording.inspection.probes import read_probes
 from jobmem_analysis.readers.recording.rows import Rows
@@ -57,6 +58,7 @@ class _Tables:
     """The lines of a file, sorted by what they are."""
 
     header: Header | None = None
+    version: int = 1
     writer: Any = None
     totals: Totals = "processes"
     end: End | None = None
@@ -81,7 +83,7 @@ class _Tables:
             header = Header.from_fields(record["header"])
             if record["writer"] != self.writer:
                 self.first_number = int(max(self.identities, default=-1)) + 1
-            self.header, self.writer = header, record["writer"]
+            self.header, self.version, self.writer = header, record[FORMAT_KEY], record["writer"]
             return
         seconds = _number(record["t"])
         if "job" in record:
@@ -138,14 +140,15 @@ def read_recording(path: str) -> Recording:
         except (ValueError, TypeError, LookupError, OverflowError):
             tables.damaged_lines += 1
     header = tables.header or _header_from_name(path)
+    gpus = tables.gpus.columns()
     track = Track.of(
-        tables.job.frame(),
-        _identified(tables.processes.frame(), tables.identities),
-        tables.gpus.frame(),
+        tables.job.columns(),
+        _identified(tables.processes.columns(), tables.identities),
+        gpus if len(gpus["time_s"]) else None,
         header.node,
         totals=tables.totals,
         marks=tuple(sorted(tables.marks, key=lambda mark: mark.time_s)),
-        inspection=_inspection(path),
+        inspection=_inspection(path, tables.version),
         notes=tuple(dict.fromkeys([*tables.notes, *_losses(tables)])),
         cores=header.cores,
         tree_only=header.scope == "command" and not tables.follows_steps,
@@ -173,11 +176,12 @@ def _records(path: str, tables: _Tables) -> Iterator[Record]:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
 
 
-def _inspection(path: str) -> Inspection | None:
+def _inspection(path: str, version: int) -> Inspection | None:
     beside = path.removesuffix(SUFFIX) + INSPECTION_SUFFIX
     if os.path.exists(beside):
         return read_inspection(_records(beside, _Tables()))
-    probes = list(_probes(path))
+    # Only format 1 had probes. Looking for them lists the folder, in which an array has thousands of files.
+    probes = list(_probes(path)) if version == 1 else []
     return read_probes(probes) if probes else None
 
 
@@ -192,15 +196,18 @@ def _number(value: Any) -> float:
     return float(value)
 
 
-def _identified(usage: pd.DataFrame, identities: dict[float, list[Any]]) -> pd.DataFrame:
+def _identified(usage: dict[str, NDArray[Any]], identities: dict[float, list[Any]]) -> Table:
     """Adds who each process is. One whose introduction was lost is left out."""
     known = Rows(("pid", "name", "role", "rank"))
     known.add(0.0, list(identities.values()))
     places = pd.Index(list(identities), dtype=float).get_indexer(pd.Index(usage["process"]))
     if (places < 0).any():
-        usage, places = usage[places >= 0], places[places >= 0]
-    who = known.frame().drop(columns="time_s").take(places).set_axis(usage.index)
-    return pd.DataFrame({name: part[name] for part in (usage, who) for name in part.columns}, copy=False)
+        usage, places = {name: cells[places >= 0] for name, cells in usage.items()}, places[places >= 0]
+    # A column of no ranks is left out, and then takes no memory.
+    who = {
+        name: cells for name, cells in known.columns().items() if name != "time_s" and pd.notna(cells).any()
+    }
+    return usage | {name: cells[places] for name, cells in who.items()}
 
 
 def _header_from_name(path: str) -> Header:

@@ -6,7 +6,7 @@ from sys import intern
 from typing import Any
 
 import numpy as np
-import pandas as pd
+from numpy.typing import NDArray
 
 from jobmem_analysis.model.columns import Floats
 from jobmem_analysis.model.run import TEXT_COLUMNS
@@ -36,13 +36,12 @@ class Rows:
         if len(self._waiting) >= _BATCH_CELLS:
             self._convert()
 
-    def frame(self) -> pd.DataFrame:
+    def columns(self) -> dict[str, NDArray[Any]]:
         self._convert()
         numbers = {name: np.broadcast_to(cell, len(self._seconds)) for name, cell in self._constants.items()}
         numbers |= {name: np.frombuffer(cells) for name, cells in self._numbers.items()}
         numbers["time_s"] = np.frombuffer(self._seconds)
-        texts = {name: pd.Series(cells, dtype=object) for name, cells in self._texts.items()}
-        return pd.DataFrame(numbers | texts, copy=False)
+        return numbers | {name: np.array(cells, object) for name, cells in self._texts.items()}
 
     def _convert(self) -> None:
         for place, name in enumerate(self._names):

@@ -10,7 +10,7 @@ def test_a_column_that_first_varies_late_keeps_its_earlier_cells():
     for second in range(count - 1):
         rows.add(second, [[7, 5, None, "python"]])
     rows.add(count - 1, [[7, "damaged", 3, "java"]])
-    frame = rows.frame()
+    frame = rows.columns()
     assert frame["time_s"].tolist() == list(range(count))
     np.testing.assert_array_equal(frame["same"], [7] * count)
     np.testing.assert_array_equal(frame["late"], [5] * (count - 1) + [np.nan])
