@@ -45,11 +45,11 @@ def conform(table: Table | None, columns: tuple[str, ...]) -> pd.DataFrame:
 
 
 def _column(given: Any, is_text: bool, rows: int) -> Any:
-    """One that the source lacks is a single read-only cell, repeated. Most of a log's are such."""
-    if given is None:
-        given = np.broadcast_to(np.array(None if is_text else np.nan), rows)
     if is_text:
-        return pd.Series(np.asarray(given, object), dtype=object, copy=False)
+        cells = np.full(rows, None) if given is None else np.asarray(given, object)
+        return pd.Series(cells, dtype=object, copy=False)
+    if given is None:  # One read-only cell, repeated. Most of a log's columns are such.
+        return np.broadcast_to(np.nan, rows)
     if isinstance(given, pd.Series) and given.dtype != float:
         return given.to_numpy(dtype=float, na_value=np.nan)
     return np.asarray(given, float)
