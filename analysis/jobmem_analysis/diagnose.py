@@ -13,11 +13,12 @@ from jobmem_analysis.causes.holders.largest import largest
 from jobmem_analysis.causes.holders.progress import progress
 from jobmem_analysis.causes.native import retention
 from jobmem_analysis.causes.phases import phases_of
+from jobmem_analysis.causes.revision import revised
 from jobmem_analysis.causes.stacks import stacks_of, unread_of
 from jobmem_analysis.findings import find
 from jobmem_analysis.model.columns import peak, values
-from jobmem_analysis.model.diagnosis import GRAVEST_FIRST, Finding, NodeDiagnosis, TaskDiagnosis
-from jobmem_analysis.model.growth import WORST_FIRST, Growth
+from jobmem_analysis.model.diagnosis import GRAVEST_FIRST, NodeDiagnosis, TaskDiagnosis
+from jobmem_analysis.model.growth import WORST_FIRST
 from jobmem_analysis.model.run import Run, Task, Track
 from jobmem_analysis.verdict.clues import clues_of
 from jobmem_analysis.verdict.judge import judge, judge_held, ran_out
@@ -28,8 +29,6 @@ from jobmem_exporter.base.errors import InputError
 _SUMMED_RSS = (
     "The log sums resident sizes, which may overcount: a page that forks share counts once in each of them."
 )
-_RETAINED = "allocator-retention"
-_GIVEN_BACK = "This looks like freed memory that is kept, not a leak. A longer run would show where it stops."
 
 
 def diagnose(run: Run) -> results.Diagnosis:
@@ -65,14 +64,6 @@ def _badness(node: NodeDiagnosis) -> tuple[int, int, bool, float, int]:
     )
 
 
-def _is_only_retained(findings: tuple[Finding, ...], held: Growth) -> bool:
-    """Whether the census, which is read once there is a finding, puts a lasting rise down to an allocator."""
-    first = findings[0] if findings else None
-    if not first or first.growth is not held or held.rule != "lasting-rise" or not first.explanation:
-        return False
-    return first.explanation.mechanism == _RETAINED and not first.holders
-
-
 def _diagnose_node(task: Task, track: Track) -> NodeDiagnosis:
     job = track.job
     seconds, held_bytes, gpu_bytes = (values(job, name) for name in ("time_s", "held_bytes", "gpu_bytes"))
@@ -80,12 +71,7 @@ def _diagnose_node(task: Task, track: Track) -> NodeDiagnosis:
     limit_bytes = clues.limit
     gpu_clues = replace(clues.of_other("gpu"), killed=bool(task.refusal and task.refusal.on_gpu))
     gpu = judge(seconds, gpu_bytes, GPU_BYTES, gpu_clues) if peak(gpu_bytes) else None
-    findings = find(task, track, held, gpu, clues)
-    if not clues.killed and task.ending != "running" and _is_only_retained(findings, held):
-        held = replace(
-            held, verdict="inconclusive", rule="given-back", reason=_GIVEN_BACK, mechanism=_RETAINED
-        )
-        findings = (replace(findings[0], growth=held, seconds_to_full=None), *findings[1:])
+    held, findings = revised(held, find(task, track, held, gpu, clues), clues)
     peak_bytes = peak(np.fmax(held_bytes, values(job, "held_max_bytes")))
     deciding = gpu if gpu and (peak_bytes is None or gpu_clues.killed) else held
     deciding = next(

@@ -4,7 +4,8 @@ import math
 from collections.abc import Iterable, Sequence
 
 from jobmem_analysis.advice.workers import overlap_bytes
-from jobmem_analysis.model.diagnosis import HOST_MEMORY, NodeDiagnosis, TaskDiagnosis
+from jobmem_analysis.model.diagnosis import HOST_MEMORY, Finding, Holder, NodeDiagnosis, TaskDiagnosis
+from jobmem_analysis.model.growth import growth_window
 from jobmem_analysis.model.request import MARGIN_BYTES, MARGIN_SHARE, EarlierRun, Request
 from jobmem_analysis.model.run import Task
 from jobmem_exporter.base.units import GIB, MIB
@@ -32,7 +33,7 @@ def required_bytes(task: Task, node: NodeDiagnosis, recorded: bool) -> int | Non
 def full_bytes(node: NodeDiagnosis) -> int | None:
     """The peak once each bounded buffer that is still filling is full."""
     to_come = {
-        holder.path: (holder.bound_bytes - (holder.size_bytes or 0)) * holder.processes
+        holder.path: (holder.bound_bytes - _size_at_end(holder, finding)) * holder.processes
         for finding in node.findings
         if finding.resource in HOST_MEMORY and (finding.is_filling or finding.verdict == "leak")
         for holder in finding.holders
@@ -40,6 +41,13 @@ def full_bytes(node: NodeDiagnosis) -> int | None:
     }
     extra_bytes = sum(max(0.0, amount) for amount in to_come.values())
     return node.peak_held_bytes + round(extra_bytes) if node.peak_held_bytes and extra_bytes >= MIB else None
+
+
+def _size_at_end(holder: Holder, finding: Finding) -> float:
+    """It went on filling after the last look, and the peak has that part already."""
+    end_s = growth_window(finding.growth)[1]
+    looks_s = [time_s for time_s in holder.history.times_s if time_s <= end_s] if holder.history else []
+    return (holder.size_bytes or 0) + (holder.amount_per_second or 0) * (end_s - max(looks_s, default=end_s))
 
 
 def request_for(tasks: Sequence[TaskDiagnosis], earlier_runs: Iterable[EarlierRun] = ()) -> Request | None:

@@ -140,7 +140,11 @@ def grew_in_heap(clues: Clues, level: float) -> bool:
 
 
 def _has_bound(holder: HolderHistory) -> bool:
-    """One that no job would live to reach is none."""
+    """An array that was made at its full size has one. One that no job would live to reach is none."""
+    used, unfilled = np.array(holder.series.get("anon", (0.0,))), holder.series.get("unfilled", (0.0,))
+    top = int(used.argmax())
+    if len(unfilled) > top and limits.ALIKE * (unfilled[0] - unfilled[top]) > used[top] - used[0] > 0:
+        return True
     items, seconds = holder.series.get("items", (0.0,)), holder.times_s[-1] - holder.times_s[0]
     if not holder.bound_items or items[-1] <= items[0]:
         return bool(holder.bound_items)

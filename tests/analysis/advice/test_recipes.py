@@ -89,6 +89,7 @@ def test_the_sections_of_the_first_release_keep_their_names():
         ("bounded", {"explanation": held("jobs.queue", "deque", bound_items=50)}),
         ("never-read", {"explanation": held(used_later=False)}),
         ("evicting", {"explanation": held("cache", "dict", evicted_at=READ)}),
+        ("asyncio-tasks", {"explanation": held("tasks", "set", item_type="Task", evicted_at=READ)}),
         ("pool-workers", {"frames": [(None, "worker")]}),
         ("dataloader-workers", {"frames": [("torch", "_worker_loop")]}),
         ("native-under-python", {"explanation": Explanation(mechanism="native")}),

@@ -258,3 +258,11 @@ def test_a_job_that_levelled_off_is_not_told_to_stop_adding():
     )
     node = job(100 + np.minimum(T, 300), holders=[kept]).worst
     assert (node.findings[0].holders[0].path, node.advice) == ("kept", ())
+
+
+def test_an_array_that_was_made_at_its_full_size_is_no_leak_and_needs_no_more_once_full():
+    used = np.multiply(LOOKS, MIB)
+    chain = replace(holder(1), series={"anon": tuple(used), "unfilled": tuple(600 * MIB - used)})
+    diagnosis = job(50 + T, holders=[chain])
+    assert (diagnosis.verdict, diagnosis.mechanism) == ("levelled-off", "bounded-buffer")
+    assert diagnosis.worst.required_bytes == pytest.approx(650 * MIB, rel=0.01)

@@ -66,6 +66,13 @@ RECIPES = (
         " arguments, and a future keeps its result",
     ),
     Recipe(
+        "asyncio-tasks",
+        "pools-and-executors",
+        lambda e: e.leaks and e.items_are("Task") and e.history.item_package is None,
+        "the tasks in {e.name} pile up, and each keeps its variables or its result: give their waits a"
+        " timeout, and await some before starting more",
+    ),
+    Recipe(
         "dataloader-batches",
         "cache-and-shared-memory",
         lambda e: (

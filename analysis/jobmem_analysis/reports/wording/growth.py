@@ -46,7 +46,9 @@ def growth_lines(finding: Finding, attached: bool = False, phase: Visit | None =
         since = outset if growth.from_start else f"{duration(start)} in"
         if phase:
             since = f"{named(phase)} began at {duration(phase.start_seconds)}"
-        outlook = ", no sign of levelling off" * (finding.verdict == "leak" and growth.rule != "each-epoch")
+        outlook = ", no sign of levelling off" * (
+            finding.verdict == "leak" and growth.rule not in ("each-epoch", "copying")
+        )
         name = "what the JVM keeps" if growth.rule == "heap-rises" else RESOURCE_NAMES[resource]
         lines = [
             f"{name} +{rate}, {growth.shape} since {since}: +{amount} in {duration(end - start)}{outlook}"
@@ -132,7 +134,7 @@ def why_lines(node: NodeDiagnosis) -> list[str]:
     """The rule's reason, where the other lines would not make it plain."""
     if node.reason:
         return [] if node.rule in ("jump", "refused") else [node.reason]
-    by_evidence = node.rule in ("holder-rises", "each-epoch", "heap-rises")
+    by_evidence = node.rule in ("holder-rises", "each-epoch", "heap-rises", "copying")
     return [node.held.reason] if by_evidence and node.held.rule == node.rule and node.held.reason else []
 
 

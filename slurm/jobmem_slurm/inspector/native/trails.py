@@ -18,6 +18,8 @@ _MOST_STEPS, _MOST_DEAD_ENDS = 14, 3
 _MOST_NATIVE_STEPS = 4
 # A pointer may skip a prefix, or be aligned.
 _HEAD_BYTES = 128
+# Some programs keep a block's header at its end, as SQLite does. The last words are the next block's.
+_TAIL_BYTES, _SHARED_BYTES = 512, 16
 _MOST_LIKELY_PIECES = 12
 # In a longer pass a pointer may have moved out of our way, so a second one has to agree.
 _BRIEF_SECONDS = 0.25
@@ -46,6 +48,13 @@ class _Trail:
         return range(
             last.address, last.address + (1 if last.type_address else min(last.block.size_bytes, _HEAD_BYTES))
         )
+
+    @property
+    def tail(self) -> range:
+        """Where else native code may point, which is searched before a block is called lost."""
+        block = self.steps[-1].block
+        end = block.start + block.size_bytes - _SHARED_BYTES
+        return range(0) if self.types else range(max(self.target.stop, end - _TAIL_BYTES), end)
 
     @property
     def native_steps(self) -> list[Thing]:
@@ -95,7 +104,7 @@ class Search:
                     trail.end_as_kept()
                 elif trail.types and trail.native_steps:
                     trail.turn_back()
-                elif trail.passes_in_vain or time.monotonic() - began < _BRIEF_SECONDS:
+                elif trail.passes_in_vain or (time.monotonic() - began < _BRIEF_SECONDS and not trail.tail):
                     trail.keeper = "nothing"
                 else:
                     trail.passes_in_vain += 1
@@ -155,12 +164,23 @@ class Search:
                 pointers = () if trail.keeper or trail in moved else piece.pointers_into(trail.target)
                 if any(self._follow(trail, pointer) for pointer in pointers):
                     moved.append(trail)
+                elif trail.passes_in_vain and trail.tail and not trail.keeper:
+                    self._check_tail(piece, trail)
         if moved:
             self._likely.pop((start, end), None)
             self._likely[start, end] = None
             if len(self._likely) > _MOST_LIKELY_PIECES:
                 del self._likely[next(iter(self._likely))]
         return moved
+
+    def _check_tail(self, piece: Piece, trail: _Trail) -> None:
+        for owner in filter(None, map(self._things.at, piece.pointers_into(trail.tail))):
+            if (
+                owner.block.allocator == "malloc"
+                and not owner.block.free
+                and owner.block != trail.steps[-1].block
+            ):
+                trail.end_as_kept()
 
     def _follow(self, trail: _Trail, pointer: int) -> bool:
         things, python = self._things, self._things.python

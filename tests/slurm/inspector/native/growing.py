@@ -108,6 +108,14 @@ def missing_free_in_a_thread():
     thread.join()
 
 
+def headers_at_the_end():
+    """As in SQLite's cache of pages."""
+    table = (ctypes.c_void_p * 1000).from_address(libc.malloc(8000))
+    kept.append(table)
+    for row in range(1000):
+        table[row] = filled(4368) + 4096
+
+
 def data_like_headers():
     for _ in range(40):
         (ctypes.c_int64 * 12_500).from_address(libc.malloc(100_000))[:] = [49] * 12_500

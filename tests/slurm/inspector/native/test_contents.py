@@ -69,6 +69,7 @@ def explained(records):
         ("cycles_that_are_kept", None, ["still referred to", "Table"]),
         ("missing_free", "native", ["about 60,008 bytes", "a free() or delete is missing"]),
         ("missing_free_in_a_thread", "native", ["about 60,008 bytes"]),
+        ("headers_at_the_end", "native", ["native code still points at them"]),
         ("data_like_headers", "native", ["about 100,008 bytes"]),
         ("fragments", "fragmentation", ["free space"]),
         ("own_mappings", "native", ["outside malloc"]),
