@@ -111,7 +111,7 @@ def _without_holder(
         found = replace(found, pinning=growing.pinning(seen))
     if suspect is None:
         return found
-    if len(suspect.evidence.looks_s) < LEAST_LOOKS:
+    if sum(time_s >= growth_window(growth)[0] for time_s in suspect.evidence.looks_s) < LEAST_LOOKS:
         return replace(found, gap="few-looks")
     complete = suspect.evidence.search.finished or suspect.resource not in _PRIVATE_MEMORY
     return replace(found, gap="nothing-grew" if complete else "unfinished")

@@ -66,6 +66,8 @@ def judge(
 
 def _was_killed(task: Task, track: Track) -> bool:
     """Where no node's counter shows the kill, any of them may be the one."""
+    if task.ending == "running":  # It may hang on, waiting for the process that was killed.
+        return bool(kill_rows(track))
     return task.ending == "oom-kill" and (saw_kill(track) or not any(map(saw_kill, task.tracks)))
 
 

@@ -38,8 +38,8 @@ class Trend:
         self._floors.append((value, seconds))
         self._bin = int((seconds - self._first_seconds) / self._bin_seconds)
 
-    def rate(self) -> float | None:
-        """Per second, if the floor has risen steadily to a level that it never had before."""
+    def rate(self, *, to_a_record: bool = True) -> float | None:
+        """Per second, if the floor has risen steadily, by default to a level that it never had before."""
         for window in _WINDOWS:
             part = int(len(self._floors) * window) // _PARTS
             recent = self._floors[len(self._floors) - part * _PARTS :]
@@ -51,7 +51,7 @@ class Trend:
             if (
                 rise >= max(_LEAST_RISE_BYTES, _LEAST_RISE_SHARE * last)
                 and all(b[0] - a[0] >= _EVENNESS * rise / (_PARTS - 1) for a, b in pairwise(floors))
-                and last - self._earlier_ceiling(len(recent), part) >= rise / 2
+                and (not to_a_record or last - self._earlier_ceiling(len(recent), part) >= rise / 2)
             ):
                 return rise / (last_seconds - first_seconds)
         return None

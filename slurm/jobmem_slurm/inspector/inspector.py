@@ -72,8 +72,9 @@ class Inspector:
                 now, news, [each.target for each in processes.by_pid.values() if each.target]
             )
         if news and news is not before:
-            growing = self._schedule.sustained and not self._sampler.importing
-            self._turns.purse.earn(news.time_s - (before or news).time_s, growing)
+            schedule, working = self._schedule, not self._sampler.importing
+            elapsed = news.time_s - (before or news).time_s
+            self._turns.purse.earn(elapsed, working and schedule.sustained, working and schedule.climbing)
             self._mind_headroom()
             self._visit(news)
         return True

@@ -46,6 +46,8 @@ class Schedule:
     def __init__(self, thorough: bool = False) -> None:
         self.sustained = False
         """Whether the job's floor is rising steadily."""
+        self.climbing = False
+        """The same, even if an earlier phase needed more."""
         self._haste = 2 if thorough else 1
         self._watched: dict[tuple[int, int], _Watched] = {}
         self._trend = Trend()
@@ -62,6 +64,7 @@ class Schedule:
         self._follow(news)
         plenty = self._rounds < self._allowance(age) * 0.75
         was_sustained, self.sustained = self.sustained, self._trend.rate() is not None
+        self.climbing = self.sustained or self._trend.rate(to_a_record=False) is not None
         if self.sustained and not was_sustained and plenty:
             self._dense_since_s = age
         if self._import_rounds >= _LONG_IMPORT_ROUNDS and not importing:  # The work itself begins only now.
@@ -133,8 +136,9 @@ class Purse:
         self._factor = _THOROUGH_FACTOR if thorough else 1
         self._saved, self._grant = _FIRST_SECONDS * self._factor, _GROWING_GRANT_SECONDS
 
-    def earn(self, seconds: float, growing: bool) -> None:
-        granted = min(self._grant, _GRANT_SHARE * seconds) if growing else 0.0
+    def earn(self, seconds: float, growing: bool, climbing: bool = False) -> None:
+        """A climb beneath an earlier peak may be only a tooth, so it gets the grant but no larger share."""
+        granted = min(self._grant, _GRANT_SHARE * seconds) if growing or climbing else 0.0
         self._grant -= granted
         earned = granted + seconds * (_GROWING_SHARE if growing else _SHARE)
         self._saved = min(self._saved + earned * self._factor, _MOST_SAVED_SECONDS * self._factor)

@@ -90,6 +90,7 @@ def test_the_sections_of_the_first_release_keep_their_names():
         ("never-read", {"explanation": held(used_later=False)}),
         ("evicting", {"explanation": held("cache", "dict", evicted_at=READ)}),
         ("asyncio-tasks", {"explanation": held("tasks", "set", item_type="Task", evicted_at=READ)}),
+        ("lost-references-unplaced", {"explanation": Explanation(mechanism="lost-references")}),
         ("pool-workers", {"frames": [(None, "worker")]}),
         ("dataloader-workers", {"frames": [("torch", "_worker_loop")]}),
         ("native-under-python", {"explanation": Explanation(mechanism="native")}),

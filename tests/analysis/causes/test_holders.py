@@ -95,6 +95,7 @@ def test_of_an_object_and_its_part_only_one_is_named(inner_share, named):
         pytest.param(rising(50 * MB), id="far more than was measured"),
         pytest.param([0, 0, 40 * MB, 40 * MB, 40 * MB], id="one step"),
         pytest.param([0, 20 * MB, 40 * MB, 40 * MB, 40 * MB], id="it had stopped"),
+        pytest.param([0, 18 * MB, 6 * MB, 28 * MB, 48 * MB], id="ever larger teeth"),
         pytest.param([0, 80 * MB, 10 * MB, 90 * MB, 40 * MB], id="a sawtooth"),
     ],
 )
@@ -250,3 +251,13 @@ def test_a_look_that_landed_in_the_exit_is_no_release():
     assert not found(emptied).holders[0].released
     stopped = replace(GROWTH, verdict="levelled-off", until_seconds=42, end_seconds=48)
     assert not found(emptied, growth=stopped).holders[0].released
+
+
+def test_looks_from_before_the_growth_do_not_clear_every_object():
+    finding = found(held(anon=[0, 0, 0, 0, MB]), growth=replace(GROWTH, onset_seconds=35))
+    assert finding.explanation.gap == "few-looks"
+
+
+def test_a_cells_line_is_spelled_out():
+    kept = held(anon=rising(MB), sites=(Site("notebook cell 3", 2, "appended"),))
+    assert holder_lines(found(kept))[1] == "appended at notebook cell 3, line 2"

@@ -125,6 +125,19 @@ def test_a_loop_that_was_not_seen_in_its_last_moments_is_only_last_seen(earlier_
     assert (kill.frames[-1].line, kill.sure) == (6, sure)
 
 
+def test_a_job_that_hangs_on_after_its_idle_worker_was_killed():
+    frames = (Frame("multiprocessing/connection.py", 378, "_recv", "standard"),)
+    samples = (replace(seen(0, 29, 29.9, WORKER, running=False), frames=frames),)
+    inspection = Inspection(stacks=samples, endings=(Ended(29.95, WORKER, 700 * MIB, True),))
+    text = text_of(
+        diagnosed(lambda t: [50, 60 * t + 100][: 1 + (t < 30)], inspection, "running", killed_at=30)
+    )
+    assert f"At kill between tasks, in worker {WORKER}" in text
+    assert (
+        "had a process killed for memory" in text and "is still running" in text and "it reaches" not in text
+    )
+
+
 def test_a_victim_that_was_not_read_lends_its_kill_to_no_other():
     inspection = Inspection(stacks=(seen(3, 0, 59),), endings=(Ended(59, MAIN, 10 * MIB, True),))
     diagnosis = diagnosed(lambda t: [10, 1900], inspection, "oom-kill", killed_at=59)

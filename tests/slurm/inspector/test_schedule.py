@@ -75,3 +75,14 @@ def test_lookers_that_take_all_that_they_are_given_stay_within_their_share(growi
         spent += (seconds := purse.turn_seconds())
         purse.spend(seconds)
     assert 0.8 * share < spent / 600 <= share
+
+
+def test_growth_beneath_an_earlier_peak_refills_an_empty_purse():
+    schedule, purse = Schedule(), Purse()
+    while seconds := purse.turn_seconds():
+        purse.spend(seconds)
+    for now in range(40):
+        load = 500 * MIB if 5 < now < 15 else (100 + 10 * max(0, now - 15)) * MIB
+        schedule.visits(News(now, [Member(0, 0, "python", "main", load, load, load)], load, None, None))
+        purse.earn(1.0, schedule.sustained, schedule.climbing)
+    assert not schedule.sustained and purse.turn_seconds() > 0.2

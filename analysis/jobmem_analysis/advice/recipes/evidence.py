@@ -9,7 +9,7 @@ from jobmem_analysis.model.diagnosis import Advice, Explanation, Finding, Group,
 from jobmem_analysis.model.inspection import Inspection
 from jobmem_analysis.model.inspection.contents import Contents
 from jobmem_analysis.model.inspection.holders import HolderHistory, Site
-from jobmem_analysis.model.inspection.stacks import Frame, StackSample
+from jobmem_analysis.model.inspection.stacks import Frame, StackSample, place
 from jobmem_analysis.model.run import Task
 from jobmem_exporter.base.units import MIB
 
@@ -146,7 +146,7 @@ class Evidence:
             each for moment in moments for each in self.node.stacks if each.moment == moment and each.sure
         ]
         users = [frame for stack in stacks[:1] for frame in stack.frames if frame.origin == "user"]
-        return f" at {users[-1].file}:{users[-1].line}" if users and users[-1].line else ""
+        return f" at {place(users[-1].file, users[-1].line)}" if users and users[-1].line else ""
 
     @cached_property
     def language(self) -> str | None:
@@ -241,7 +241,7 @@ class Recipe:
 
 
 def _at(site: Site | None) -> str:
-    return f" at {site.file}:{site.line}" if site else ""
+    return f" at {place(site.file, site.line)}" if site else ""
 
 
 def _library_of(frame: Frame) -> str | None:

@@ -117,6 +117,13 @@ RECIPES = (
         " see into",
     ),
     Recipe(
+        "lost-references-unplaced",
+        _NATIVE,
+        lambda e: e.mechanism == "lost-references" and not e.at_call,
+        "a compiled extension never releases these objects, so try its latest release. To find the line that"
+        " makes them, `pip install memray` and put `jobmem trace --` in front of a short run",
+    ),
+    Recipe(
         "lost-references",
         _NATIVE,
         lambda e: e.mechanism == "lost-references",

@@ -18,6 +18,8 @@ LEAST_LOOKS = 3
 _REAL_RISE, _MOST_UNDONE = 0.03, 0.25
 # What last rose before this share of the growth had stopped. A staircase may rest for longer.
 _STILL_RISING, _STILL_STEPPING = 0.7, 0.5
+# What falls to this share of its size, from over a third of its last size, is a tooth like the one before.
+_STARTED_AGAIN, _TOOTH = 0.4, 3
 # The last looks may have come as the work was being wound up.
 _LOOKS_WINDING_UP = 2
 # A holder that is left with less than this share has been emptied.
@@ -91,6 +93,11 @@ class Evidence:
             return 0.0
         (start, first), (end, last) = points[0], points[-1]
         changes = [(later[0], later[1] - earlier[1]) for earlier, later in pairwise(points)]
+        if any(
+            later < _STARTED_AGAIN * earlier and earlier > last / _TOOTH
+            for (_, earlier), (_, later) in pairwise(points)
+        ):
+            return 0.0
         risen = sum(change for _, change in changes if change > 0)
         real = _REAL_RISE * risen * min(1.0, 10 / len(changes))
         rises = [time for time, change in changes if change > real]

@@ -97,7 +97,7 @@ def _levels(
     levels: Floats = np.minimum(held[before], held[after]) + np.clip(share, 0, 1) * rise
     ended = min(edges[-1], end_seconds or edges[-1])
     at_end = held[max(0, int(np.searchsorted(times, ended, side="right")) - 1)]
-    levels[-1] = at_end if ended > edges[-2] else levels[-2]
+    levels[edges >= ended] = at_end  # What the exit frees is no phase's doing.
     return levels
 
 

@@ -10,6 +10,10 @@ Obstacle = Literal[
 ]
 
 
+def place(file: str, line: int) -> str:
+    return f"{file}, line {line}" if file.startswith("notebook cell") else f"{file}:{line}"
+
+
 @dataclass(frozen=True)
 class Program:
     pid: int

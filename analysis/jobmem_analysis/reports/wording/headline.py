@@ -34,12 +34,13 @@ def headline(diagnosis: Diagnosis) -> str:
     if task.attached:
         watched = f"was watched for {duration(task.seconds)}"
         return f"{start} {watched}{_AFTER_WATCH.get(task.ending, ', until it ended')}{tail}."
-    kills = kill_rows(node.track) if task.ending == "oom-kill" else []
+    running = task.ending == "running"
+    kills = kill_rows(node.track) if running or task.ending == "oom-kill" else []
     killed_seconds = float(node.track.job["time_s"].iloc[kills[0]]) if kills else task.seconds
-    if task.seconds - killed_seconds > _OUTLIVED_SECONDS:
+    if task.seconds - killed_seconds > _OUTLIVED_SECONDS or (running and kills):
         return (
             f"{start} had a process killed for memory after {duration(killed_seconds)}{tail},"
-            f" and ended after {duration(task.seconds)}."
+            f" and {'is still running' if running else 'ended'} after {duration(task.seconds)}."
         )
     return f"{start} {PHRASES[task.ending]} {duration(task.seconds)}{tail}."
 

@@ -4,11 +4,12 @@ from collections.abc import Iterator, Sequence
 
 from jobmem_analysis.model.diagnosis import COUNTED, Finding, Holder, NodeDiagnosis
 from jobmem_analysis.model.inspection.holders import Site
+from jobmem_analysis.model.inspection.stacks import place
 from jobmem_exporter.base.units import count_rate, size, size_rate
 
 _VERBS = {"cached": "filled by the function"}
 _GAPS = {
-    "few-looks": "unknown: the growth ended before the process's objects had been read three times",
+    "few-looks": "unknown: the process's objects were read fewer than three times while it grew",
     "unfinished": "none found, but the search had not got through every library's objects",
     "nothing-grew": "none: no Python object that a name leads to grew with it",
 }
@@ -149,4 +150,4 @@ def _fate(holder: Holder) -> str:
 
 
 def _places(sites: Sequence[Site]) -> str:
-    return " or ".join(f"{site.file}:{site.line}" for site in sites)
+    return " or ".join(place(site.file, site.line) for site in sites)

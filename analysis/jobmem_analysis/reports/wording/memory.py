@@ -1,6 +1,7 @@
 """What a diagnosis means for the job's memory request, in words."""
 
 import math
+from dataclasses import replace
 
 from jobmem_analysis.model.diagnosis import Diagnosis, Forecast, NodeDiagnosis
 from jobmem_analysis.model.request import MARGIN_BYTES, MARGIN_SHARE, Request
@@ -78,6 +79,8 @@ def _without_request(task: Task, node: NodeDiagnosis) -> list[str]:
     peak = f"peak {size(node.peak_held_bytes)} held"
     if node.full_bytes:
         return [f"{peak}; it needs about {size(node.full_bytes)} once the buffer is full"]
+    if task.ending == "running" and node.out_of_memory:
+        task = replace(task, ending="oom-kill")  # The limit has been met, so there is no time left to give.
     forecast = _forecast_lines(node.forecast, task, node.limit_bytes) if node.forecast else []
     if node.progress and node.progress.needed_bytes_range and task.ending != "completed":
         finishing = f"finishing needs {_between(node.progress.needed_bytes_range)}, if the growth goes on"

@@ -3,7 +3,7 @@
 import re
 
 from jobmem_analysis.model.diagnosis import Diagnosis, NodeDiagnosis
-from jobmem_analysis.model.inspection.stacks import Frame, Stack, Unread
+from jobmem_analysis.model.inspection.stacks import Frame, Stack, Unread, place
 from jobmem_analysis.verdict.thresholds import NOTABLE_SHARE
 from jobmem_exporter.base.units import duration
 
@@ -34,16 +34,15 @@ def stack_statements(node: NodeDiagnosis) -> list[tuple[str, list[str]]]:
         found.append(("At peak", [call(peak) + _process(peak)]))
     if kill:
         age = "" if kill.sure else f"; last seen {_age(kill.age_seconds)} before the kill"
-        found.append(("At kill", [call(kill) + _process(kill) + age]))
+        idle = not kill.sure and kill.role == "worker" and all(f.origin == "standard" for f in kill.frames)
+        found.append(("At kill", [("between tasks" if idle else call(kill)) + _process(kill) + age]))
     return found
 
 
 def call(stack: Stack) -> str:
     """The user's own line first, then the library's functions that it called."""
     frames = stack.frames
-    own = max(
-        (place for place, frame in enumerate(frames) if frame.origin == "user"), default=len(frames) - 1
-    )
+    own = max((at for at, frame in enumerate(frames) if frame.origin == "user"), default=len(frames) - 1)
     called = [frame for frame in frames[own + 1 :] if not frame.file.startswith("<")]
     called = [frame for frame in called if frame.origin == "library"] or called[:1]
     telling = [f for f in called if not f.function.rpartition(".")[2].lstrip("_").startswith(_PLUMBING)]
@@ -87,9 +86,8 @@ def _function(frame: Frame) -> str:
 
 
 def _place(frame: Frame) -> str:
-    cell = frame.file.startswith("notebook cell")
-    line = "" if frame.line is None else f", line {frame.line}" if cell else f":{frame.line}"
-    return frame.file + line + ("" if frame.function == "<module>" else f" {frame.function}")
+    where = frame.file if frame.line is None else place(frame.file, frame.line)
+    return where + ("" if frame.function == "<module>" else f" {frame.function}")
 
 
 def _process(stack: Stack) -> str:
