@@ -9,7 +9,7 @@ from jobmem_exporter.base.units import count_rate, size, size_rate
 
 _VERBS = {"cached": "filled by the function"}
 _GAPS = {
-    "few-looks": "unknown: the process's objects were read fewer than three times while it grew",
+    "few-looks": "unknown: the process's objects were not read three times while it grew",
     "unfinished": "none found, but the search had not got through every library's objects",
     "nothing-grew": "none: no Python object that a name leads to grew with it",
 }
