@@ -93,7 +93,11 @@ def measure(jobs, processes, options, with_peer):
         bare = bare_seconds(psutil.pids())
     counted = sum(page.value(catalogue.JOB_THREADS, jobid=str(job_id)) or 0 for job_id in range(jobs))
     assert counted == jobs * processes, f"the exporter saw {counted:.0f} processes"
-    print(f"{jobs * processes:,} processes in {jobs} jobs")
+    strangers = len(page.select(catalogue.JOB_INFO)) - jobs
+    print(
+        f"{jobs * processes:,} processes in {jobs} jobs"
+        + f", beside {strangers} other jobs" * bool(strangers)
+    )
     print(f"  jobmem            {cost}, {descriptors:,} descriptors")
     print(f"                    which includes {idle:.3%} of a core between scrapes")
     for other, _ in others:

@@ -1,6 +1,7 @@
 """Finds schedulers' jobs in the memory cgroup hierarchy, which any user can read."""
 
 import os
+from collections.abc import Iterable
 
 from jobmem_exporter.base.schedulers import JobCgroup, job_id_of_sluid, match_cgroup
 from jobmem_exporter.discovery.found_job import Found
@@ -23,10 +24,16 @@ class JobCgroups:
         self.has_new_empty_folders = False
         """Whether the last search met a job's folder that it had not seen empty before."""
 
-    def find(self) -> list[Found]:
-        """Jobs that have processes. Schedulers leave empty folders behind."""
-        jobs, empty = [], set()
+    def find(self, settled: Iterable[Found] = ()) -> list[Found]:
+        """Jobs that have processes. Schedulers leave empty folders behind.
+
+        Those in `settled` are given as they are, if their folders are still there.
+        """
+        jobs, empty, unread = [], set(), {job.key: job for job in settled}
         for key, job, cgroup in self.walk():
+            if key in unread:
+                jobs.append(unread[key])
+                continue
             if job.job_id is None:
                 job = job._replace(job_id=job_id_of_sluid(cgroup.path, self._root))
                 self._known[key] = job, cgroup

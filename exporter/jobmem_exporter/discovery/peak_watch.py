@@ -4,7 +4,8 @@ import threading
 
 from jobmem_exporter.base.units import MIB
 from jobmem_exporter.sources.cgroup import Cgroup
-from jobmem_exporter.sources.files import parse_counters, read, read_all
+from jobmem_exporter.sources.files import parse_counters, read_all
+from jobmem_exporter.sources.rereading import KeptFile, descriptor_ceiling
 
 # The kernel's high-water mark, and the charge that it is the highest of. Both include the page cache.
 _FILES = {1: ("memory.max_usage_in_bytes", "memory.usage_in_bytes"), 2: ("memory.peak", "memory.current")}
@@ -22,9 +23,12 @@ class Peak:
     def __init__(self, cgroup: Cgroup, root: str, from_start: bool, earlier_bytes: int = 0) -> None:
         """Unless it is watched `from_start`, an old mark may be of cache that has since gone."""
         self._cgroup, self._root = cgroup, root
-        self._mark_path, self._charge_path = (f"{cgroup.path}/{name}" for name in _FILES[cgroup.version])
+        ceiling = descriptor_ceiling()
+        self._mark, self._charge = (
+            KeptFile(f"{cgroup.path}/{name}", ceiling) for name in _FILES[cgroup.version]
+        )
         self.held_bytes = earlier_bytes
-        self._mark_bytes = 0 if from_start else _number(self._mark_path)
+        self._mark_bytes = 0 if from_start else _number(self._mark)
         self._reclaimable_bytes = 0
         self._lock = threading.Lock()
 
@@ -32,16 +36,22 @@ class Peak:
         with self._lock:
             self.held_bytes = max(self.held_bytes, held_bytes)
 
+    def close(self) -> None:
+        """An open file keeps a removed cgroup in the kernel's memory."""
+        with self._lock:
+            self._mark.close()
+            self._charge.close()
+
     def check(self) -> None:
         with self._lock:
-            mark_bytes = _number(self._mark_path)
+            mark_bytes = _number(self._mark)
             if 0 < mark_bytes <= self.held_bytes + _BATCH_BYTES:
                 return  # Nothing was ever above the peak, which one short read has shown.
-            charge_bytes, memory = _number(self._charge_path), self._cgroup.memory()
+            charge_bytes, memory = _number(self._charge), self._cgroup.memory()
             if not memory:
                 return
             # Memory that was freed between the two reads must not pass for cache.
-            charge_bytes = min(charge_bytes, _number(self._charge_path) or charge_bytes)
+            charge_bytes = min(charge_bytes, _number(self._charge) or charge_bytes)
             self.held_bytes = max(self.held_bytes, memory.held_bytes)
             swap_bytes = memory.swap_bytes or 0
             before = self._reclaimable_bytes
@@ -64,9 +74,9 @@ class Peak:
         return sum(status.get(b"VmHWM", 0) - status.get(b"VmRSS", 0) for status in statuses)
 
 
-def _number(path: str) -> int:
+def _number(file: KeptFile) -> int:
     """0 where the file is gone, or the kernel is too old for it."""
     try:
-        return int(read(path))
+        return int(file.read())
     except (OSError, ValueError):
         return 0

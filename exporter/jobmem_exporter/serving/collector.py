@@ -112,10 +112,10 @@ class Collector(registry.Collector):
 
     def _admit_jobs(self) -> None:
         """A job is measured once as it starts, which tells whose it is."""
-        self._cgroup_keys, known = set(self._watch.kills), set(self._running())
-        self._contained = self._cgroups.find()
+        self._cgroup_keys, settled = set(self._watch.kills), {job for job in self._running() if job.is_due()}
+        self._contained = self._cgroups.find(job.found for job in settled)
         self._job_table.update(self._contained + self._uncontained, scraping=False)
-        new = [job for job in self._running() if job.found.folders and not (job in known and job.is_due())]
+        new = [job for job in self._running() if job.found.folders and job not in settled]
         for job in new:
             if job.peak:
                 job.peak.check()

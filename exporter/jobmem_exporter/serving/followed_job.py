@@ -58,6 +58,8 @@ class Job:
         """Let go of what grows with its processes, as it lingers."""
         self._sampler, self._cpu_seconds_in_rest = None, {}
         self.ended_at = round(time.time(), 2)
+        if self.peak:
+            self.peak.close()
 
     def goes_on_as(self, found: Found) -> bool:
         """Slurm removes a job's cgroup between its steps on a node. After a requeue, steps count from 0."""

@@ -33,7 +33,11 @@ def allow_descriptors() -> None:
     )
 
 
-class _File:
+def descriptor_ceiling(most: int = MOST_KEPT_OPEN) -> int:
+    return min(most, resource.getrlimit(resource.RLIMIT_NOFILE)[0] - SPARE_DESCRIPTORS)
+
+
+class KeptFile:
     """Stays open if its descriptor is below `ceiling`. The kernel hands out the lowest that is free."""
 
     def __init__(self, path: str, ceiling: int) -> None:
@@ -69,9 +73,9 @@ class _File:
 class _Followed:
     def __init__(self, pid: int, root: str, ceiling: int, brief: bool) -> None:
         self._pid, self._root, self._brief = pid, root, brief
-        self._stat, self._statm = (_File(f"{root}/{pid}/{name}", ceiling) for name in ("stat", "statm"))
-        self._status = _File(f"{root}/{pid}/status", 0 if brief else ceiling)
-        self._descriptors = _File(f"{root}/{pid}/fd", ceiling if brief else 0)
+        self._stat, self._statm = (KeptFile(f"{root}/{pid}/{name}", ceiling) for name in ("stat", "statm"))
+        self._status = KeptFile(f"{root}/{pid}/status", 0 if brief else ceiling)
+        self._descriptors = KeptFile(f"{root}/{pid}/fd", ceiling if brief else 0)
         self._text, self._anon_at_status = b"", 0
         self._last: Process | None = None
         self._cpu_nanoseconds: int | None = None
@@ -114,8 +118,7 @@ class Rereader:
 
     def __init__(self, root: str = "/proc", brief: bool = False) -> None:
         self._root, self._brief = root, brief
-        most = MOST_KEPT_OPEN if brief else MOST_KEPT_OPEN_IN_A_JOB
-        self._ceiling = min(most, resource.getrlimit(resource.RLIMIT_NOFILE)[0] - SPARE_DESCRIPTORS)
+        self._ceiling = descriptor_ceiling(MOST_KEPT_OPEN if brief else MOST_KEPT_OPEN_IN_A_JOB)
         self._followed: dict[int, _Followed] = {}
 
     def read(self, pids: list[int], swapping: bool) -> list[Process]:
