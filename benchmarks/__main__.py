@@ -11,6 +11,7 @@ QUICKEST_FIRST = (
     " slowdown slurm_jobs recorder workloads holder_cost holders explain scrape exporter_soak sizing scan"
     " contents public_reports advised_request recipes post_mortems watch admin_guide"
     " kill_lines inspector_harm inspector_slowdown inspector_cost real_runs report_cost large_inputs"
+    " start_up concurrent_scrapes many_processes"
 )
 PUBLIC_FOLDERS = {"hpas": "traces", "real_runs": "", "tcpd": "tcpd", "history": "eager"}
 NEED_ROOT = {
