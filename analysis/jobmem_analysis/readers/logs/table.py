@@ -193,7 +193,7 @@ def _read_rows(table: Table, body: str, kinds: Mapping[str, type | None]) -> Tab
                 skipinitialspace=True,
                 skip_blank_lines=False,
             )
-        swallowed = len(cells) < body.count("\n") and re.findall(r'"[^"]*"', body)
+        swallowed = '"' in body and len(cells) < body.count("\n") and re.findall(r'"[^"]*"', body)
         if any(cell.count("\n") > 2 and cell.count(separator) > 2 for cell in swallowed or ()):
             raise ValueError
     except ValueError:

@@ -57,7 +57,7 @@ def read_times(table: Table, names: list[str], options: Options, mark: str) -> T
         return _counted(quantities(cells, mark), names[0], options)
     if len(names) == 1 and all(map(_ISO.fullmatch, examples)):  # The usual spelling needs no preparing.
         seconds = _since_1970(cells)
-        if seconds.count() == cells.count():
+        if cells[seconds.isna()].isna().all():
             return _unfolded(seconds, any(map(_ZONE.search, examples)))
     text = cells.astype(str).str.strip()
     if len(names) == 2:
@@ -75,12 +75,12 @@ def read_times(table: Table, names: list[str], options: Options, mark: str) -> T
 
 def _unfolded(seconds: "pd.Series[float]", unix: bool) -> Times:
     """Where summer time ends, a local clock goes through one hour of the night twice."""
+    if unix or seconds.is_monotonic_increasing:
+        return Times(seconds, unix)
     steps = seconds.ffill().diff()
     back = steps < 0
-    usual = not unix and back.sum() == 1 and 0 < steps[back].iloc[0] + 3600 <= 2 * steps[steps > 0].median()
-    return Times(
-        seconds + 3600 * back.cumsum() if usual and seconds[back].iloc[0] % DAY < 4 * 3600 else seconds, unix
-    )
+    usual = back.sum() == 1 and 0 < steps[back].iloc[0] + 3600 <= 2 * steps[steps > 0].median()
+    return Times(seconds + 3600 * back.cumsum() if usual and seconds[back].iloc[0] % DAY < 4 * 3600 else seconds)
 
 
 def _counted(cells: Quantities, name: str, options: Options) -> Times:
