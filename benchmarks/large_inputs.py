@@ -51,7 +51,7 @@ DOORS = {
     "load": python("jobmem.load(target)"),
     "diagnose": python("jobmem.diagnose(jobmem.load(target))"),
     "plot": python("import io; jobmem.plot(jobmem.load(target)).savefig(io.BytesIO())"),
-    # One update. It makes them no oftener than keeps it within its share of a core.
+    # The run has ended, so this reads it once, as each update of a running job does.
     "watch": lambda target, _: [JOBMEM, "watch", target],
     "list": lambda *_: [JOBMEM, "list"],
 }

@@ -80,7 +80,9 @@ def _unfolded(seconds: "pd.Series[float]", unix: bool) -> Times:
     steps = seconds.ffill().diff()
     back = steps < 0
     usual = back.sum() == 1 and 0 < steps[back].iloc[0] + 3600 <= 2 * steps[steps > 0].median()
-    return Times(seconds + 3600 * back.cumsum() if usual and seconds[back].iloc[0] % DAY < 4 * 3600 else seconds)
+    return Times(
+        seconds + 3600 * back.cumsum() if usual and seconds[back].iloc[0] % DAY < 4 * 3600 else seconds
+    )
 
 
 def _counted(cells: Quantities, name: str, options: Options) -> Times:

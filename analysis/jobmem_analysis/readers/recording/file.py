@@ -118,12 +118,14 @@ class _Tables:
                 raise ValueError(name)
         for number, pid, _, name, role, rank in identities:
             self.identities[self.first_number + _number(number)] = [pid, str(name), str(role), rank]
+        self.job.add(seconds, [record["job"]])
+        self.last_row_seconds = seconds
+        if not {type(row[0]) for row in processes} <= {int, float}:
+            raise TypeError("process")
         if self.first_number:
             processes = [[self.first_number + row[0], *row[1:]] for row in processes]
-        self.job.add(seconds, [record["job"]])
         self.processes.add(seconds, processes)
         self.gpus.add(seconds, gpus)
-        self.last_row_seconds = seconds
         if record.get("totals") in get_args(Totals):
             self.totals = record["totals"]
 

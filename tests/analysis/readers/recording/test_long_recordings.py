@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 
 import jobmem
@@ -23,3 +25,13 @@ def test_a_user_may_change_one_cell_of_any_column(tmp_path, monkeypatch):
     job = jobmem.load(record(lambda _: [100], 5)).job
     job.loc[0, ["limit_bytes", "swap_bytes"]] = 1.0
     assert job["limit_bytes"].sum() == job["swap_bytes"].sum() == 1
+
+
+def test_a_process_with_no_number_is_a_damaged_line(tmp_path, monkeypatch):
+    monkeypatch.setenv("JOBMEM_DIR", str(tmp_path))
+    path = Path(record(lambda _: [100], 5))
+    whole = jobmem.load(path)
+    path.write_text(path.read_text().replace('"processes":[[0,', '"processes":[[null,', 1))
+    damaged = jobmem.load(path)
+    assert (len(damaged.job), len(damaged.processes)) == (len(whole.job), len(whole.processes) - 1)
+    assert "1 damaged line" in damaged.tasks[0].tracks[0].notes[0]
