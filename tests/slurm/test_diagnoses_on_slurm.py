@@ -212,7 +212,9 @@ def test_the_whole_diagnosis_lands_in_the_error_log(lab, jobs):
         job.wait()
     job = submit(lab, "--mem=200M", "--error=err", "job.sh", script=TOO_BIG.format(3))
     assert (job.wait(), job.log()) == (["OUT_OF_MEMORY"], "")
-    assert re.search(r"^jobmem: [A-Z]+\. Job \d+ was killed for memory(.|\n)*too small", job.log("err"), re.M)
+    assert re.search(
+        r"^jobmem: OUT OF MEMORY\. Job \d+ was killed for memory(.|\n)*too small", job.log("err"), re.M
+    )
 
 
 def test_sixteen_ranks_share_a_run_and_print_one_report(lab):

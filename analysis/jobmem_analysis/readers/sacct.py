@@ -141,6 +141,8 @@ def _bytes(text: str) -> int | None:
 
 def _with_step(job: Record, step: Record, name: str) -> Record:
     job = replace(job, max_rss_bytes=max(job.max_rss_bytes or 0, step.max_rss_bytes or 0) or None)
+    if not job.started_at:  # Slurm forgets the start of a job that is requeued in its first seconds.
+        job = replace(job, started_at=step.started_at)
     if name == "batch":
         job = replace(job, limit_bytes=step.limit_bytes or job.limit_bytes)
     if name == "batch" and step.ended_at and not job.ended_at:

@@ -116,3 +116,9 @@ def test_an_id_on_several_clusters_means_ones_own_then_the_local_one(monkeypatch
 @given(st.lists(st.sampled_from([*TEXT.replace("|", " ").split(), *"||||||", "\n"]) | st.text()))
 def test_any_text_parses(pieces):
     assert all("." not in record.job_id for record in sacct.parse_records("".join(pieces)))
+
+
+def test_an_attempt_whose_start_slurm_forgot_takes_its_scripts():
+    text = "2|2|lab|alice|REQUEUED|0:0|None|1001|60|||a\n"
+    text += "2.batch|2.batch|lab||CANCELLED|0:15|1000|1002||||batch\n"
+    assert [(one.ending, one.started_at) for one in sacct.parse_records(text)] == [("requeued", 1000)]

@@ -77,7 +77,7 @@ def test_a_site_with_no_memory_cgroup_gets_process_totals_and_is_told(tmp_path, 
 )
 def test_run_knows_the_jobs_of_other_schedulers(variables, job_id):
     result = jobmem("run", "--", "/bin/sleep", "0.5", env=environment(**variables))
-    assert result.stderr.startswith(f"jobmem: Job {job_id} completed")
+    assert result.stderr.splitlines()[-1].startswith(f"jobmem: Job {job_id} completed")
     assert report(job_id)["job_id"] == job_id
 
 

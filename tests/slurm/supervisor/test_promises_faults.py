@@ -163,7 +163,7 @@ def test_what_is_written_is_private_and_holds_no_arguments(runs_folder, monkeypa
         assert not any("secret" in argument for argument in recorder_of(job).cmdline())
         finish(job)
     files = list(runs_folder.glob("*/*"))
-    assert {path.suffix for path in files} == {".jsonl", ".html"}
+    assert {path.suffix for path in files} == {".jsonl", ".inspection", ".html"}
     assert {stat.S_IMODE(path.stat().st_mode) for path in files} == {0o600}
     assert {stat.S_IMODE(path.stat().st_mode) for path in (runs_folder, files[0].parent)} == {0o700}
     assert not any("secret" in path.read_text() for path in files)

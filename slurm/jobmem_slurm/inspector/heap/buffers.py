@@ -1,6 +1,7 @@
 """What an object keeps outside Python's heap: buffers, storage, descriptors, threads and children."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 from math import prod
 from typing import NamedTuple
 
@@ -140,14 +141,15 @@ class Buffers:
         if kind.is_handle and not kind.is_value:
             yield Buffer(0, {"handles": 1})
         if kind.opaque and (kind.is_handle or kind.name in _STANDARD_BUFFERS):
-            arrow = kind.source.package == "pyarrow"
             pointers = [self._word(address + offset) for offset in kind.opaque]
-            yield from self._blocks(pointers, *((_ARROW_DEPTH, _MOST_ARROW_BLOCKS) if arrow else ()))
+            yield from self._blocks(pointers, kind.source.package == "pyarrow")
 
-    def _blocks(self, pointers: list[int], depth: int = _DEPTH, most: int = _MOST_BLOCKS) -> Iterator[Buffer]:
+    def _blocks(self, pointers: list[int], arrow: bool = False) -> Iterator[Buffer]:
         """The blocks of `malloc` that a C structure leads to, with no knowledge of its layout."""
         seen: set[int] = set()
         small_bytes = blocks = 0
+        depth, most = (_ARROW_DEPTH, _MOST_ARROW_BLOCKS) if arrow else (_DEPTH, _MOST_BLOCKS)
+        followed_by: dict[int, int] = {}
         for _ in range(depth):
             following: list[int] = []
             for pointer in pointers:
@@ -164,10 +166,19 @@ class Buffers:
                     yield arrow_buffer
                 else:
                     small_bytes += size_bytes
+                    if arrow:
+                        words = self._in_use(pointer, words, followed_by.get(pointer, 0))
+                        followed_by.update(pairwise(words))
                     following += words
             pointers = following
         self.blocks_read += len(seen)
         yield Buffer(0, {"anon": small_bytes})
+
+    def _in_use(self, block: int, words: tuple[int, ...], next_word: int) -> tuple[int, ...]:
+        """A vector's end follows its start. Beyond it lie old pointers, which lead to others' data."""
+        if 0 <= next_word - block <= _LARGEST_SEARCHED_BYTES:
+            return words[: (next_word - block) // 8]
+        return words if self._class(block) else ()
 
     def _arrow_buffer(self, block: int, words: tuple[int, ...]) -> Buffer | None:
         """Arrow has an allocator of its own, so its data has no header. `make_shared` adds two words."""

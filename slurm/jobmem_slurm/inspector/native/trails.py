@@ -187,7 +187,10 @@ class Search:
         owner = things.at(pointer)
         if owner is None or owner.block.allocator == "other":
             mapping = things.memory.mapping_at(pointer)
-            is_extension = mapping and mapping.inode and not (python and python.is_interpreter(mapping))
+            is_interpreter = mapping and python and python.is_interpreter(mapping)
+            if is_interpreter and trail.types and _is_table(trail.steps[-1]):
+                return False  # Its free lists keep tables that are no longer anyone's.
+            is_extension = mapping and mapping.inode and not is_interpreter
             trail.end_as_kept(os.path.basename(mapping.path) if mapping and is_extension else None)
             return True
         last = trail.steps[-1]
