@@ -130,6 +130,8 @@ def main():
             for name, options in CASES.items():
                 accuracy(name, options)
         if "accuracy" not in sys.argv:
+            # The peers find a job's children by reading every process on the machine.
+            print(f"The machine has {len(psutil.pids())} other processes.")
             print("Share of a core, and PSS, at one reading a second (target: 1% and 20 MiB):")
             print(f"  That is {cost('workers copying'):.2f} times psrecord's CPU (target: under 1)")
             # With no page copied there is no sampling, and at low priority there are no sweeps.

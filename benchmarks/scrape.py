@@ -21,7 +21,7 @@ from jobmem_exporter.sources.proc import read_cpu_nanoseconds
 from tests.support import free_port, wait_for
 from tests.support.scraping import Scrape, exporter
 
-JOBS, PROCESSES = 50, 20
+PROCESSES = 20
 # Grouping by name is the peer's cheapest form. One group for each process would cost it more.
 PEER_CONFIG = "process_names: [{name: '{{.Comm}}', cmdline: ['.+']}]"
 WARM_UP_SCRAPES = 2
@@ -109,18 +109,20 @@ def measure(jobs, processes, options, with_peer):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--jobs", type=int, default=50, help=f"of {PROCESSES} processes each")
     parser.add_argument("--scrapes", type=int, default=6)
     parser.add_argument("--interval", type=float, default=15, help="seconds between scrapes")
     parser.add_argument(
         "--busy", type=int, default=10, help="seconds between a process's allocations; 0: idle"
     )
-    parser.add_argument("--no-scaling", action="store_true", help="leave out the runs of 10,000 processes")
+    parser.add_argument("--no-scaling", action="store_true", help="leave out the runs of ten times the size")
     options = parser.parse_args()
     with exporter() as ours:
         ours.scrape()
         print(f"With no jobs and no scrapes: {idle_share(ours.process.pid):.3%} of a core")
-    base = measure(JOBS, PROCESSES, options, with_peer=True)
-    for jobs, processes in () if options.no_scaling else ((JOBS, 10 * PROCESSES), (10 * JOBS, PROCESSES)):
+    base = measure(options.jobs, PROCESSES, options, with_peer=True)
+    larger = (options.jobs, 10 * PROCESSES), (10 * options.jobs, PROCESSES)
+    for jobs, processes in () if options.no_scaling else larger:
         cost = measure(jobs, processes, options, with_peer=False)
         cpu, memory = cost.cpu_seconds / base.cpu_seconds, cost.peak_bytes / base.peak_bytes
         print(f"  {cpu:.1f} times the CPU and {memory:.1f} times the memory (target: at most 12 times)")
