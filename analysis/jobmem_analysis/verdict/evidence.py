@@ -131,10 +131,14 @@ class Evidence:
         # Too few teeth to find a floor under still show it, where each large release ends.
         falls = np.diff(window.values, prepend=-np.inf) < -limits.NOTABLE_SHARE * rise.amount
         troughs = np.flatnonzero(falls & ~np.roll(falls, -1) & (window.seconds > first))
-        if len(troughs) > 1 and np.ptp(window.lows[troughs]) < limits.SLIGHT * rise.amount:
+        if len(troughs) > 1:
+            # A sample misses the bottom of a trough by up to what the next tooth climbs in one interval.
+            climb = np.ptp(window.values[troughs[-1] :][:2]) * (len(troughs) <= limits.SEVERAL)
+            bottom = window.lows[troughs[-1]] - min(climb, limits.RESTING * rise.amount)
+            gain = max(0.0, bottom - window.lows[troughs[:-1]].min())
             between = np.ptp(window.seconds[troughs])
-            if between > limits.NOTABLE_SHARE * rise.seconds:
-                lines.append(Slope(float(np.ptp(window.lows[troughs]) / between), 0.0))
+            if gain < limits.SLIGHT * rise.amount and between > limits.NOTABLE_SHARE * rise.seconds:
+                lines.append(Slope(float(gain / between), 0.0))
         return (
             min(abs(line.rate) + line.error for line in lines)
             < limits.EDGE_SHARE * rise.amount / rise.seconds

@@ -266,3 +266,11 @@ def test_an_array_that_was_made_at_its_full_size_is_no_leak_and_needs_no_more_on
     diagnosis = job(50 + T, holders=[chain])
     assert (diagnosis.verdict, diagnosis.mechanism) == ("levelled-off", "bounded-buffer")
     assert diagnosis.worst.required_bytes == pytest.approx(650 * MIB, rel=0.01)
+
+
+@pytest.mark.parametrize("phase", [0.0, 0.2, 0.4, 0.6, 0.8])
+def test_ever_larger_teeth_after_a_slow_start_are_no_leak_wherever_the_samples_fall(phase):
+    seconds = np.arange(phase, 52.5, 1.0)
+    starts = np.array([30.4, 31.9, 34.6, 40.0, 50.0, 51.8])
+    since = seconds - starts[np.maximum(starts.searchsorted(seconds) - 1, 0)]
+    assert job(np.where(since < 0, 9 + 6 * seconds, 193 + 44 * since), seconds=seconds).verdict != "leak"
