@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from jobmem_analysis.changepoints.fit import median
+from jobmem_analysis.changepoints.fit import Indices, median
 from jobmem_analysis.changepoints.slope import Slope, slope
 from jobmem_analysis.model.growth import Episode, Jump
 from jobmem_analysis.verdict import inside
@@ -132,10 +132,7 @@ class Evidence:
         falls = np.diff(window.values, prepend=-np.inf) < -limits.NOTABLE_SHARE * rise.amount
         troughs = np.flatnonzero(falls & ~np.roll(falls, -1) & (window.seconds > first))
         if len(troughs) > 1:
-            # A sample misses the bottom of a trough by up to what the next tooth climbs in one interval.
-            climb = np.ptp(window.values[troughs[-1] :][:2]) * (len(troughs) <= limits.SEVERAL)
-            bottom = window.lows[troughs[-1]] - min(climb, limits.RESTING * rise.amount)
-            gain = max(0.0, bottom - window.lows[troughs[:-1]].min())
+            gain = _gain_of_troughs(window, troughs, rise.amount)
             between = np.ptp(window.seconds[troughs])
             if gain < limits.SLIGHT * rise.amount and between > limits.NOTABLE_SHARE * rise.seconds:
                 lines.append(Slope(float(gain / between), 0.0))
@@ -212,3 +209,12 @@ class Evidence:
     @cached_property
     def steps_to_kill(self) -> int:
         return like_steps(self.floor, self.started_seconds, self.clues.limit) if self.clues.killed else 0
+
+
+def _gain_of_troughs(window: Window, troughs: Indices, amount: float) -> float:
+    """Under a few ever larger teeth, a sample misses a trough by up to one interval of climbing."""
+    lows, before, after = window.lows[troughs], window.values[: troughs[-1]], window.values[troughs[-1] :]
+    if len(troughs) > limits.SEVERAL or after.max() - lows[-1] < limits.ALIKE * (before.max() - lows[-1]):
+        return float(np.ptp(lows))
+    missed = min(np.ptp(after[:2]), limits.RESTING * amount)
+    return float(max(0.0, lows[-1] - missed - lows[:-1].min()))
