@@ -53,6 +53,7 @@ class Follower:
 
         There are none while the job is queued. It stops when the job has ended.
         """
+        earlier_seconds = 0.0
         while True:
             began = time.process_time()
             running = self._read()
@@ -61,7 +62,10 @@ class Follower:
             running.sort(
                 key=lambda each: (GRAVEST_FIRST.index(each.severity), WORST_FIRST.index(each.verdict))
             )
-            yield running, max(self._least_pause_seconds, (time.process_time() - began) / _CPU_SHARE)
+            # One dear reading, such as that which imports the analysis, must not freeze the screen.
+            spent_seconds = time.process_time() - began
+            yield running, max(self._least_pause_seconds, min(spent_seconds, earlier_seconds) / _CPU_SHARE)
+            earlier_seconds = spent_seconds
 
     def _read(self) -> list[Diagnosis] | None:
         try:
