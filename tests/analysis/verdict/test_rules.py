@@ -161,6 +161,15 @@ def test_what_finishing_needs():
     assert 1700 * MIB < least < 1850 * MIB < most < 2050 * MIB
 
 
+@pytest.mark.parametrize(("limit_mib", "fits"), [(4000, True), (1000, False)])
+def test_a_loop_that_will_finish_within_the_limit_is_given_no_time_to_it(limit_mib, fits):
+    loop = LoopHistory(1, "tqdm", 1800, LOOKS, LOOKS)
+    text = " ".join(
+        str(job(50 + T, "running", limit_mib=limit_mib, holders=[holder(1)], loops=[loop])).split()
+    )
+    assert ("that is within its" in text, "it reaches its" in text) == (fits, not fits)
+
+
 @pytest.mark.parametrize("spread", [0, 5, 50])
 @pytest.mark.parametrize("teeth", [0, 300])
 def test_the_least_visible_rate_is_one_that_shows(spread, teeth):

@@ -72,7 +72,7 @@ def growth_lines(finding: Finding, attached: bool = False, phase: Visit | None =
     return [*lines, "; ".join(terms)] if terms else lines
 
 
-def where_lines(finding: Finding, name_node: bool) -> list[str]:
+def where_lines(finding: Finding, name_node: bool, has_processes: bool) -> list[str]:
     place = f" on {finding.node}" if name_node and finding.node else ""
     lines = [_group_text(finding.resource, group, place) for group in finding.groups]
     flat = {"main": "the main process is flat", "worker": "the workers are flat"}
@@ -81,7 +81,7 @@ def where_lines(finding: Finding, name_node: bool) -> list[str]:
     elif finding.resource == "shmem" and finding.flat_roles:
         lines = [f"files in /dev/shm or another tmpfs{place} that no process holds open"]
     elif place:
-        lines = [f"node {finding.node}; no process accounts for it"]
+        lines = [f"node {finding.node}" + "; no process accounts for it" * has_processes]
     return lines
 
 

@@ -84,7 +84,11 @@ def _without_request(task: Task, node: NodeDiagnosis) -> list[str]:
     forecast = _forecast_lines(node.forecast, task, node.limit_bytes) if node.forecast else []
     if node.progress and node.progress.needed_bytes_range and task.ending != "completed":
         finishing = f"finishing needs {_between(node.progress.needed_bytes_range)}, if the growth goes on"
-        return [finishing, *(forecast[:1] if task.ending == "running" else [])]
+        if task.ending != "running":
+            return [finishing]
+        if node.progress.needed_bytes_range[1] < (node.limit_bytes or 0) and not node.progress.nested:
+            return [f"{finishing}; that is within its {size(node.limit_bytes or 0)} limit"]
+        return [finishing, *forecast[:1]]
     if forecast:
         return forecast
     if task.ending == "oom-kill":

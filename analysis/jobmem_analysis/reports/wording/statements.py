@@ -60,7 +60,8 @@ def _statements(diagnosis: Diagnosis) -> Iterator[tuple[str, list[str]]]:
     for number, finding in enumerate(node.findings):
         yield "Growth", growth_lines(finding, task.attached, opening_phase(node, finding))
         if not (finding.resource == "processes" and _names_children(node.findings[:number])):
-            yield "Where", where_lines(finding, name_node=task.job_id is not None or len(task.tracks) > 1)
+            name_node = task.job_id is not None or len(task.tracks) > 1
+            yield "Where", where_lines(finding, name_node, has_processes=not node.track.processes.empty)
         yield "Holder", holder_lines(finding, node.findings[:number])
         yield "Made of", contents_lines(finding)
     yield "Why", why_lines(node)
