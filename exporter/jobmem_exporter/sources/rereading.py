@@ -13,8 +13,6 @@ from jobmem_exporter.sources.proc import Process, Sizes, Stat, parse_stat, parse
 MOST_KEPT_OPEN = 8192
 # A recorder lives inside the job's memory limit, and its `select` takes only low descriptors.
 MOST_KEPT_OPEN_IN_A_JOB = 256
-# For connections, and for files that are opened and closed again.
-SPARE_DESCRIPTORS = 256
 # `status` lists the user's groups before the sizes.
 _LONGEST_BYTES = 1 << 16
 # Page tables grow with the heap, so `status` is read again when that has moved by this and a sixteenth.
@@ -28,13 +26,12 @@ _ASLEEP_SECONDS = 15
 def allow_descriptors() -> None:
     """The usual soft limit of 1,024 is far below the hard one."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(
-        resource.RLIMIT_NOFILE, (max(soft, min(hard, MOST_KEPT_OPEN + SPARE_DESCRIPTORS)), hard)
-    )
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 2 * MOST_KEPT_OPEN)), hard))
 
 
 def descriptor_ceiling(most: int = MOST_KEPT_OPEN) -> int:
-    return min(most, resource.getrlimit(resource.RLIMIT_NOFILE)[0] - SPARE_DESCRIPTORS)
+    """Half of those allowed stay free for connections, for watching jobs' exits, and for brief reads."""
+    return min(most, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2)
 
 
 class KeptFile:
