@@ -11,7 +11,7 @@ from jobmem_exporter.base.sample import Sample
 from jobmem_exporter.base.units import duration, size
 from jobmem_exporter.recording.format import if_cut_off_line
 from jobmem_exporter.recording.store import report_command
-from jobmem_exporter.sources.proc import read_address_space_bytes
+from jobmem_exporter.sources.proc import read_address_space_bytes, read_process
 from jobmem_exporter.sources.process_tree import ProcessTree
 from jobmem_slurm.cluster import other_schedulers
 from jobmem_slurm.common.headroom import Fill
@@ -37,8 +37,8 @@ class SuddenEnd:
         header = plan.header
         self._plan, self._journal = plan, journal
         self._limit_bytes = other_schedulers.limit_bytes(header.scheduler, os.environ)
-        counts_address_space = header.scheduler == other_schedulers.GRID_ENGINE and self._limit_bytes
-        self._tree = ProcessTree(header.supervisor_pid or 0) if counts_address_space else None
+        self._counts_address_space = header.scheduler == other_schedulers.GRID_ENGINE
+        self._tree = ProcessTree(header.supervisor_pid or 0) if self._limit_bytes else None
         self._last_fill: Fill | None = None
         self._foreseen: Ending = "unknown"
         self._said: set[Ending] = set()
@@ -75,7 +75,7 @@ class SuddenEnd:
         if seen not in ("failed", "cancelled", "unknown") or self._foreseen == "unknown":
             return seen
         failed_alone = exit is not None and exit.signal is None and not exit.asked_to_stop
-        if failed_alone and not (self._foreseen == "oom-kill" and self._tree):
+        if failed_alone and not (self._foreseen == "oom-kill" and self._counts_address_space and self._tree):
             return seen
         return self._foreseen
 
@@ -83,6 +83,11 @@ class SuddenEnd:
         job = sample.job
         if self._tree and job.limit_bytes and job.limit_bytes == self._limit_bytes:
             pids = {self._plan.header.supervisor_pid or 0, *self._tree.pids()}
+            if not self._counts_address_space:
+                # With no cgroup HTCondor adds up resident sizes, those of our own processes too.
+                resident = (process.sizes for process in filter(None, map(read_process, pids)))
+                counted_bytes = sum(each.anon_bytes + each.file_bytes + each.shmem_bytes for each in resident)
+                return Fill(job.held_bytes if sample.totals == "cgroup" else counted_bytes, job.limit_bytes)
             space_bytes = sum(map(read_address_space_bytes, pids))
             self._reserved_bytes = space_bytes - job.held_bytes
             return Fill(space_bytes, job.limit_bytes)
