@@ -20,9 +20,9 @@ from jobmem_slurm.common.plan import Plan
 from jobmem_slurm.common.signal_masks import HANDLED
 from jobmem_slurm.inspector.link import InspectorLink
 from jobmem_slurm.recorder.gpu_attribution import GpuAttribution
-from jobmem_slurm.recorder.job_scope import WholeJob
 from jobmem_slurm.recorder.journal import Journal
-from jobmem_slurm.recorder.srun_tasks import SrunTasks
+from jobmem_slurm.recorder.scopes.job_scope import WholeJob
+from jobmem_slurm.recorder.scopes.srun_tasks import SrunTasks
 from jobmem_slurm.recorder.tmpfs_watch import TmpfsWatch
 
 # A victim may take this long to go after the counter has risen.

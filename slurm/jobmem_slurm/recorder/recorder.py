@@ -21,12 +21,12 @@ from jobmem_slurm.common.marks import clock
 from jobmem_slurm.common.plan import LOCAL_SUBMITIT, Plan
 from jobmem_slurm.inspector.link import InspectorLink
 from jobmem_slurm.recorder.alarms import Alarms
-from jobmem_slurm.recorder.command_scope import Command
 from jobmem_slurm.recorder.gpu_attribution import GpuAttribution
-from jobmem_slurm.recorder.job_scope import WholeJob
 from jobmem_slurm.recorder.journal import Journal
 from jobmem_slurm.recorder.mark_reader import MarkReader
 from jobmem_slurm.recorder.pace import Pace
+from jobmem_slurm.recorder.scopes.command_scope import Command
+from jobmem_slurm.recorder.scopes.job_scope import WholeJob
 from jobmem_slurm.recorder.sudden_end import SUDDEN, SuddenEnd
 from jobmem_slurm.recorder.tmpfs_watch import CLOSE_WATCH_SECONDS, TmpfsWatch
 

@@ -22,7 +22,7 @@ from tests.support import wait_for
 LEFTOVERS = """
 import json, os, subprocess, sys
 from types import SimpleNamespace
-from jobmem_slurm.recorder.job_scope import WholeJob
+from jobmem_slurm.recorder.scopes.job_scope import WholeJob
 waits = "import sys; open('/proc/self/comm', 'w').write(sys.argv[1]); print(flush=True); sys.stdin.read()"
 children = [
     subprocess.Popen([sys.executable, "-c", waits, *words], stdin=subprocess.PIPE, stdout=subprocess.PIPE)

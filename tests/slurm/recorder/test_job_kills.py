@@ -4,7 +4,7 @@ import pytest
 
 from jobmem_exporter.sources import node
 from jobmem_exporter.sources.cgroup import Cgroup
-from jobmem_slurm.recorder.job_kills import JobKills
+from jobmem_slurm.recorder.scopes.job_kills import JobKills
 
 
 @pytest.mark.parametrize(

@@ -16,8 +16,8 @@ from jobmem_slurm.cluster.steps import steps_for
 from jobmem_slurm.common.headroom import Fill, Headroom
 from jobmem_slurm.common.marks import CHANNEL_VARIABLES
 from jobmem_slurm.common.plan import Plan
-from jobmem_slurm.recorder.job_kills import JobKills
-from jobmem_slurm.recorder.srun_tasks import SrunTasks
+from jobmem_slurm.recorder.scopes.job_kills import JobKills
+from jobmem_slurm.recorder.scopes.srun_tasks import SrunTasks
 
 # This much may be others' without spoiling the totals: the batch shell, a `tee`, a `docker exec sh`.
 _BYSTANDER_BYTES = 6 * MIB

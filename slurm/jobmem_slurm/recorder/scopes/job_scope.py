@@ -13,7 +13,7 @@ from jobmem_exporter.sources.cgroup import Cgroup
 from jobmem_exporter.sources.proc import read_command, read_process
 from jobmem_slurm.common.headroom import Fill
 from jobmem_slurm.common.plan import Plan
-from jobmem_slurm.recorder.job_kills import JobKills
+from jobmem_slurm.recorder.scopes.job_kills import JobKills
 
 # Slurm's own: the daemon of each step, and the extern step's placeholder.
 _IDLE_NAMES = ("slurmstepd", "sleep")

@@ -1,0 +1,1 @@
+"""What a recorder measures, a command or a whole job, and how it knows of their kills."""
