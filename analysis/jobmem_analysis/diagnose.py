@@ -97,7 +97,7 @@ def _diagnose_node(task: Task, track: Track) -> NodeDiagnosis:
         peak_bytes,
         peak(values(job, "cache_bytes")),
         limit_bytes,
-        forecast(growth, limit_bytes, task, clues.killed and not clues.refusal),
+        forecast(growth, limit_bytes, task, track, clues.killed and not clues.refusal),
         gpu,
         reason,
         tuple(notes),

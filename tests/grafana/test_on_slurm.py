@@ -100,14 +100,17 @@ def _calm_moment(server, jobs):
     return None
 
 
-def test_the_forecast_arrives_before_the_kill_and_names_its_owner(story):
+def test_the_forecast_arrives_before_the_kill_and_names_its_owner(story, lab):
     running, jobs = story
     assert jobs.states_when_warned == [["RUNNING"]] * 2 and not jobs.kills_when_warned
     wrapped, unwrapped = (running.alerts(FORECAST)[job] for job in (jobs.wrapped, jobs.unwrapped))
     facts = ("user", "run_id", "node", "deadline")
     assert [wrapped["labels"].get(name) for name in facts] == ["alice", RUN_ID, "n1", "known"]
-    assert [unwrapped["labels"].get(name) for name in facts] == ["bob", None, "n2", "assumed"]
-    assert "time limit is unknown" in unwrapped["annotations"]["summary"]
+    # From 23.02 on, Slurm puts the time limit in a job's environment, which n2's exporter may read.
+    told = lab.run("sinfo", "--version").stdout.split()[-1] >= "23.02"
+    deadline = "known" if told else "assumed"
+    assert [unwrapped["labels"].get(name) for name in facts] == ["bob", None, "n2", deadline]
+    assert ("time limit is unknown" in unwrapped["annotations"]["summary"]) != told
 
 
 def test_the_healthy_and_the_cache_heavy_raise_nothing(story):

@@ -14,7 +14,7 @@ from tests.support.lab_jobs import submit
 TOO_BIG = """python -c 'import time; time.sleep({}); b"x" * 900_000_000'"""
 HALFWAY = """python grow.py 3 300 &
 until [ $(awk '/RssAnon/ {print $2}' /proc/$!/status) -gt 130000 ]; do sleep 0.5; done
-mkdir copy; cp $JOBMEM_DIR/*/*.jsonl copy; wait; date +%s.%N > death
+mkdir copy; cp $JOBMEM_DIR/*/*.{jsonl,inspection} copy; wait; date +%s.%N > death
 """
 # The tmpfs stays full until a reading has seen it so, and then the script cleans up and succeeds.
 FILLS_TMPFS = """python -c '
@@ -167,7 +167,7 @@ def test_the_leaking_task_of_an_array_is_named(jobs):
 def test_a_forecast_at_half_life_is_within_a_tenth(jobs):
     job = jobs["forecast"]
     job.wait()
-    half = read_recordings([str(path) for path in job.folder.glob("copy/*")], ask_sacct=False)
+    half = read_recordings([str(path) for path in job.folder.glob("copy/*.jsonl")], ask_sacct=False)
     left = float(job.log("death")) - half.tasks[0].started_at - half.tasks[0].seconds
     assert diagnose(half).to_dict()["seconds_to_limit"] == pytest.approx(left, rel=0.1)
 

@@ -9,9 +9,15 @@ from jobmem_analysis.model.growth import Growth, growth_window
 from jobmem_analysis.model.inspection.holders import Progress
 from jobmem_analysis.model.run import Task, Track
 from jobmem_analysis.verdict.thresholds import RATE_MARGIN
+from jobmem_exporter.base.units import MIB
+
+# The inspector's usual size. It counts against the limit, but held memory leaves it out.
+_INSPECTOR_BYTES = 12 * MIB
 
 
-def forecast(growth: Growth, limit_bytes: int | None, task: Task, killed: bool) -> Forecast | None:
+def forecast(
+    growth: Growth, limit_bytes: int | None, task: Task, track: Track, killed: bool
+) -> Forecast | None:
     if growth.verdict != "leak" or not growth.rate_per_second or growth.level is None:
         return None
     if growth.rule == "heap-rises":  # A heap fills up to a size of its own, whatever the limit is.
@@ -20,7 +26,8 @@ def forecast(growth: Growth, limit_bytes: int | None, task: Task, killed: bool) 
     slowest, fastest = growth.rate_range or (rate, rate)
     to_limit = to_limit_range = needed = threatens = None
     if limit_bytes:
-        headroom = 0.0 if killed else max(0.0, limit_bytes - top)
+        ours_bytes = _INSPECTOR_BYTES if track.inspection else 0
+        headroom = 0.0 if killed else max(0.0, limit_bytes - top - ours_bytes)
         to_limit, to_limit_range = headroom / rate, (headroom / fastest, headroom / max(slowest, rate / 10))
     if task.time_limit_seconds:
         left = max(0.0, task.time_limit_seconds - growth.end_seconds)
