@@ -31,8 +31,10 @@ evaluate(kept)
 
 
 @pytest.fixture
-def terminal(tmp_path):
+def terminal(tmp_path, monkeypatch):
     """Starts a command in tmux, and returns a function that runs tmux's own commands."""
+    for name in ("COLUMNS", "LINES"):  # They would overrule the window's own size.
+        monkeypatch.delenv(name, raising=False)
 
     def tmux(*arguments):
         command = [need("tmux", "tmux"), "-u", "-f", "/dev/null", "-S", tmp_path / "tmux", *arguments]

@@ -28,8 +28,8 @@ LSB_JOBID=77 job lsf/main/job.77.42.1 '' 90M $0 run --run-id lsf -- \\
 wait
 """
 SCRIPT = b"""#!/bin/sh
-recorded() { until grep -qs "$1" $JOBMEM_DIR/slurm/*.jsonl; do sleep 1; done; }
-head -c 30M /dev/zero > /dev/shm/kept; recorded ,31457280,
+recorded() { until grep -Eqs "$1" $JOBMEM_DIR/slurm/*.jsonl; do sleep 1; done; }
+head -c 30M /dev/zero > /dev/shm/kept; recorded ',(31457280|31461376),'
 tail /dev/zero; recorded ',115343360,[0-9.]*,1,'
 """
 
@@ -51,7 +51,8 @@ def test_a_kill_in_a_job_named_by_a_sluid_and_an_lsf_jobs_limit(tmp_path, monkey
     [task] = jobmem.load("slurm").tasks
     last = task.tracks[0].job.iloc[-1]
     assert (task.ending, task.tracks[0].totals) == ("oom-kill", "cgroup")
-    assert (last.limit_bytes, last.shmem_bytes, last.oom_kills) == (110 * MIB, 30 * MIB, 1)
+    assert (last.limit_bytes, last.oom_kills) == (110 * MIB, 1)
+    assert last.shmem_bytes in (30 * MIB, 30 * MIB + 4096)  # The file of marks has a page, until the end.
     assert last.kernel_bytes > 0 and last.pressure_seconds >= 0
     other = jobmem.diagnose(jobmem.load("77")).to_dict()
     assert (other["run_id"], other["limit_bytes"]) == ("lsf", 90 * MIB)
