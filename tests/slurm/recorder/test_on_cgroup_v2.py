@@ -1,5 +1,6 @@
 """A real cgroup v2 kernel, in a virtual machine. The folders are made by hand, as each scheduler would."""
 
+import compileall
 import os
 import subprocess
 from pathlib import Path
@@ -28,8 +29,8 @@ LSB_JOBID=77 job lsf/main/job.77.42.1 '' 90M $0 run --run-id lsf -- \\
 wait
 """
 SCRIPT = b"""#!/bin/sh
-recorded() { until grep -Eqs "$1" $JOBMEM_DIR/slurm/*.jsonl; do sleep 1; done; }
-head -c 30M /dev/zero > /dev/shm/kept; recorded ',(31457280|31461376),'
+recorded() { until grep -qs "$1" $JOBMEM_DIR/slurm/*.jsonl; do sleep 1; done; }
+head -c 30M /dev/zero > /dev/shm/kept; recorded ,31457280,
 tail /dev/zero; recorded ',115343360,[0-9.]*,1,'
 """
 
@@ -38,6 +39,8 @@ tail /dev/zero; recorded ',115343360,[0-9.]*,1,'
 def test_a_kill_in_a_job_named_by_a_sluid_and_an_lsf_jobs_limit(tmp_path, monkeypatch):
     need_root("to start the virtual machine")
     need("qemu-system-x86_64", "qemu-system-x86")
+    for package in ("slurm", "exporter"):  # In the guest, new bytecode would be shared memory of the job's.
+        compileall.compile_dir(ROOT / package, quiet=1)
     supervisor = Options("job", "/run/out/runs", "slurm").supervisor_command()
     (tmp_path / "script").write_bytes(wrap_script(SCRIPT, supervisor))
     (tmp_path / "script").chmod(0o700)
@@ -51,8 +54,7 @@ def test_a_kill_in_a_job_named_by_a_sluid_and_an_lsf_jobs_limit(tmp_path, monkey
     [task] = jobmem.load("slurm").tasks
     last = task.tracks[0].job.iloc[-1]
     assert (task.ending, task.tracks[0].totals) == ("oom-kill", "cgroup")
-    assert (last.limit_bytes, last.oom_kills) == (110 * MIB, 1)
-    assert last.shmem_bytes in (30 * MIB, 30 * MIB + 4096)  # The file of marks has a page, until the end.
+    assert (last.limit_bytes, last.shmem_bytes, last.oom_kills) == (110 * MIB, 30 * MIB, 1)
     assert last.kernel_bytes > 0 and last.pressure_seconds >= 0
     other = jobmem.diagnose(jobmem.load("77")).to_dict()
     assert (other["run_id"], other["limit_bytes"]) == ("lsf", 90 * MIB)
