@@ -22,7 +22,7 @@ _UNRECLAIMABLE_KERNEL = (
 )
 # Picking these out costs a fifth of parsing every line.
 _WANTED = re.compile(
-    rb"\n(anon|file|shmem|(?:in)?active_file|unevictable|hugetlb|pgfault|%b) (\d{1,20})\b"
+    rb"\n(anon|file|shmem|(?:in)?active_file|unevictable|hugetlb|pgfault|kernel|slab_reclaimable|%b) (\d{1,20})\b"
     % b"|".join(_UNRECLAIMABLE_KERNEL)
 )
 _WANTED_V1 = re.compile(
@@ -69,6 +69,8 @@ def parse_account(text: bytes, swap_bytes: int | None = None) -> Account | None:
     elif b"anon" in stat:
         anon, files, shmem = stat[b"anon"], stat.get(b"file", 0), stat.get(b"shmem", 0)
         kernel = sum(stat.get(key, 0) for key in _UNRECLAIMABLE_KERNEL)
+        # Only this total, which Linux has from 5.18 on, includes the data waiting in pipes.
+        kernel = max(kernel, stat.get(b"kernel", 0) - stat.get(b"slab_reclaimable", 0) + stat.get(b"sock", 0))
     else:
         return None
     cache, unevictable, hugetlb = max(0, files - shmem), stat.get(b"unevictable", 0), stat.get(b"hugetlb")
