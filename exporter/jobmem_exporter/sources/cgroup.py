@@ -22,8 +22,8 @@ _UNRECLAIMABLE_KERNEL = (
 )
 # Picking these out costs a fifth of parsing every line.
 _WANTED = re.compile(
-    rb"\n(anon|file|shmem|(?:in)?active_file|unevictable|hugetlb|pgfault|kernel|slab_reclaimable|%b) (\d{1,20})\b"
-    % b"|".join(_UNRECLAIMABLE_KERNEL)
+    rb"\n(anon|file|shmem|(?:in)?active_file|unevictable|hugetlb|pgfault|kernel|slab_reclaimable|%b)"
+    rb" (\d{1,20})\b" % b"|".join(_UNRECLAIMABLE_KERNEL)
 )
 _WANTED_V1 = re.compile(
     rb"\ntotal_(rss|cache|shmem|swap|(?:in)?active_file|unevictable|pgfault) (\d{1,20})\b"
