@@ -65,6 +65,8 @@ def story(lab):
                 yield running, jobs
         finally:
             lab.run("scancel", *everyone, user="root")
+            for job in (jobs.steady, jobs.cache):  # A cancelled job still writes its report into the folder.
+                lab.wait(job)
 
 
 def _watch(lab, running, jobs, work):
