@@ -81,17 +81,19 @@ class SuddenEnd:
 
     def _fill(self, sample: Sample) -> Fill | None:
         job = sample.job
-        if self._tree and job.limit_bytes and job.limit_bytes == self._limit_bytes:
-            pids = {self._plan.header.supervisor_pid or 0, *self._tree.pids()}
-            if not self._counts_address_space:
-                # With no cgroup HTCondor adds up resident sizes, those of our own processes too.
-                resident = (process.sizes for process in filter(None, map(read_process, pids)))
-                counted_bytes = sum(each.anon_bytes + each.file_bytes + each.shmem_bytes for each in resident)
-                return Fill(job.held_bytes if sample.totals == "cgroup" else counted_bytes, job.limit_bytes)
+        if not job.limit_bytes:
+            return None
+        counts_otherwise = self._counts_address_space or sample.totals != "cgroup"
+        if not (self._tree and job.limit_bytes == self._limit_bytes and counts_otherwise):
+            return Fill(job.held_bytes, job.limit_bytes)
+        pids = {self._plan.header.supervisor_pid or 0, *self._tree.pids()}
+        if self._counts_address_space:
             space_bytes = sum(map(read_address_space_bytes, pids))
             self._reserved_bytes = space_bytes - job.held_bytes
             return Fill(space_bytes, job.limit_bytes)
-        return Fill(job.held_bytes, job.limit_bytes) if job.limit_bytes else None
+        # With no cgroup HTCondor adds up resident sizes, those of our own processes too.
+        processes = filter(None, map(read_process, pids))
+        return Fill(sum(process.sizes.resident_bytes for process in processes), job.limit_bytes)
 
     def _give_notice(self, seconds: float) -> None:
         if self._foreseen in (*self._said, "unknown"):
