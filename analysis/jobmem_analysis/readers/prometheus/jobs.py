@@ -152,10 +152,22 @@ def gather(on_nodes: Iterable[NodeAttempt], records: Iterable[Record] = ()) -> l
         record = ledger.record_of(on_node)
         (accounted[record] if record else unaccounted).append(on_node)
     jobs: defaultdict[object, list[Attempt]] = defaultdict(list)
-    for record in sorted(accounted, key=lambda record: record.started_at or 0):
-        jobs[record.cluster, record.job_id].append(Attempt(tuple(accounted[record]), record=record))
-    every = [*jobs.values(), *_by_metrics_alone(unaccounted)]
+    for record, its_nodes in accounted.items():
+        jobs[record.cluster, record.job_id] += _attempts_near(record, its_nodes)
+    in_order = (sorted(job, key=lambda attempt: attempt.started_at) for job in jobs.values())
+    every = [*in_order, *_by_metrics_alone(unaccounted)]
     return sorted(map(_numbered, every), key=lambda job: job[0].started_at)
+
+
+def _attempts_near(record: Record, on_nodes: Sequence[NodeAttempt]) -> list[Attempt]:
+    """Slurm lists a requeue late, or never if it came at once. So the nearest record may be another's."""
+    groups: list[list[NodeAttempt]] = [[]]
+    for on_node in on_nodes:
+        if _differ(Attempt((on_node,)), Attempt(tuple(groups[-1])), "attempt"):
+            groups.append([])
+        groups[-1].append(on_node)
+    own = min(groups, key=lambda group: abs(group[0].started_at - (record.started_at or 0)) if group else 0)
+    return [Attempt(tuple(group), record=record if group is own else None) for group in groups]
 
 
 def _by_metrics_alone(on_nodes: Iterable[NodeAttempt]) -> list[list[Attempt]]:
