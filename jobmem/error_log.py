@@ -8,6 +8,7 @@ import re
 import stat
 
 from jobmem_exporter.base.endings import Refusal
+from jobmem_exporter.base.units import bytes_of
 
 _TAIL_BYTES = 16_384
 # The first that matches a line names it.
@@ -52,7 +53,7 @@ def refusal_in(descriptor: int) -> Refusal | None:
         for name, pattern in _ERRORS.items():
             if re.search(pattern, line):
                 asked = _SIZE.search(line)
-                return Refusal(name, asked and round(float(asked[1]) * 1024 ** "bKMGTPE".index(asked[2][0])))
+                return Refusal(name, asked and round(bytes_of(asked[1], asked[2][0].strip("b"))))
         if _SOMETHING_ELSE.match(line) and not line.startswith("jobmem: WARNING"):
             return None
     return None

@@ -16,6 +16,7 @@ from jobmem_analysis.model.run import Ending, Task
 from jobmem_exporter.base.errors import InputError
 from jobmem_exporter.base.schedulers import whole_number
 from jobmem_exporter.base.text import printable
+from jobmem_exporter.base.units import bytes_of, clock_seconds
 
 # The name comes last, as it may hold a line break.
 FIELDS = (
@@ -136,7 +137,7 @@ def _record(job_id: str, row: dict[str, str]) -> Record:
 
 def _bytes(text: str) -> int | None:
     found = re.fullmatch(r"(\d{1,18}(?:\.\d+)?)([KMGTP]?)", text, re.ASCII)
-    return round(float(found[1]) * 1024 ** " KMGTP".index(found[2] or " ")) or None if found else None
+    return round(bytes_of(found[1], found[2])) or None if found else None
 
 
 def _with_step(job: Record, step: Record, name: str) -> Record:
@@ -259,12 +260,9 @@ def _as_mailed(target: str) -> Accounting | None:
     label = told.get("JOB_ID", "")
     if array := told.get("ARRAY_JOB_ID"):
         label = f"{array}_{told.get('ARRAY_TASK_ID')}"
-    ran = re.fullmatch(r"(?:(\d+)-)?(\d\d):(\d\d):(\d\d)", told.get("JOB_RUN_TIME", ""))
-    if label != target or not ran:
+    seconds = clock_seconds(told.get("JOB_RUN_TIME", ""))
+    if label != target or seconds is None:
         return None
-    seconds = sum(
-        int(part or 0) * unit for part, unit in zip(ran.groups(), (86400, 3600, 60, 1), strict=True)
-    )
     names = {"Cluster": "CLUSTER_NAME", "User": "JOB_USER", "State": "JOB_STATE", "JobName": "JOB_NAME"}
     row = {field: told.get(names.get(field, ""), "") for field in FIELDS}
     row |= {"JobID": label, "Start": f"{time.time() - seconds:.0f}", "End": f"{time.time():.0f}"}

@@ -48,12 +48,24 @@ def parse_duration(text: str, option: str) -> float:
     return seconds
 
 
+def clock_seconds(text: str) -> int | None:
+    """Slurm's way to write a duration: `[[days-]hours:]minutes:seconds`."""
+    found = re.fullmatch(r"(?:(?:(\d{1,5})-)?(\d{1,2}):)?(\d{1,2}):(\d\d)", text, re.ASCII)
+    parts = zip(found.groups("0"), "dhms", strict=True) if found else ()
+    return sum(int(count) * UNIT_SECONDS[unit] for count, unit in parts) if found else None
+
+
+def bytes_of(amount: str, letter: str | None) -> float:
+    """In powers of 1024, as Slurm reads a size. With no letter, the amount is in bytes."""
+    return float(amount) * (1 << 10 * " KMGTPE".index((letter or " ").upper()))
+
+
 def parse_size(text: str, option: str) -> int:
-    """In powers of 1024, as Slurm reads them. A bare number is refused: Slurm means MiB, and others bytes."""
+    """A bare number is refused: Slurm means MiB, and others bytes."""
     found = re.fullmatch(
         r"\s*(\d{1,15}(?:\.\d+)?) ?(?:([KMGT])(?:i?B?)|B)\s*", text, re.IGNORECASE | re.ASCII
     )
-    size_bytes = float(found[1]) * 1024 ** " KMGT".index((found[2] or " ").upper()) if found else 0
+    size_bytes = bytes_of(found[1], found[2]) if found else 0
     if not MIB <= size_bytes < 2**60:
         raise InputError(f"{option} takes a size with its unit, such as 600M or 32G, not {text!r}.")
     return round(size_bytes)

@@ -1,18 +1,17 @@
 """What a job asks Slurm's controller: its time limit as it starts, and why, if it is told to stop."""
 
 import os
-import re
 import subprocess
 from typing import NamedTuple
 
 from jobmem_exporter.base.endings import Ending
 from jobmem_exporter.base.schedulers import whole_number
+from jobmem_exporter.base.units import clock_seconds
 
 # The job is waiting, and a busy controller can take a minute. But we ask once, and starting `squeue` on a
 # busy node takes seconds: without its answer the job has no time limit to forecast against.
 _ANSWER_SECONDS = 5.0
 _FIELDS = ("JobID", "TimeLeft", "RestartCnt", "State", "Reason")
-_TIME_LEFT = re.compile(r"(?:(?:([0-9]{1,5})-)?([0-9]{1,2}):)?([0-9]{1,2}):([0-9]{2})")
 _ENDING_OF_REASON: dict[str, Ending] = {"TimeLimit": "timeout", "NodeDown": "node-failure"}
 
 
@@ -33,11 +32,7 @@ def parse_state(text: str, job_id: str) -> JobState | None:
     """Asking for the first job of an array, or of a heterogeneous job, lists the others too."""
     for fields in (line.split("|") for line in text.splitlines()):
         if len(fields) >= len(_FIELDS) and fields[0] == job_id:
-            seconds = None
-            if left := _TIME_LEFT.fullmatch(fields[1]):
-                units = zip(left.groups("0"), (86400, 3600, 60, 1), strict=True)
-                seconds = sum(int(count) * unit for count, unit in units)
-            return JobState(seconds, whole_number(fields[2]) or 0, fields[3], fields[4])
+            return JobState(clock_seconds(fields[1]), whole_number(fields[2]) or 0, fields[3], fields[4])
     return None
 
 
