@@ -1,6 +1,5 @@
 """The process that reads the job's memory. Its input is the recorder's news, and it ends when that does."""
 
-import json
 import os
 import resource
 import select
@@ -12,6 +11,7 @@ from jobmem_exporter.base.units import KIB, MIB
 from jobmem_slurm.common.marks import clock
 from jobmem_slurm.common.plan import Plan
 from jobmem_slurm.inspector.access.descriptors import Descriptors
+from jobmem_slurm.inspector.access.yama import Inlets
 from jobmem_slurm.inspector.journal import Journal
 from jobmem_slurm.inspector.link import LONGEST_NEWS_BYTES, News
 from jobmem_slurm.inspector.processes import Processes
@@ -97,13 +97,13 @@ class Inspector:
 
 
 def main(arguments: list[str]) -> NoReturn:
-    plan, (listener, opener) = Plan.from_arguments(arguments), json.loads(arguments[2])
+    plan, inlets = Plan.from_arguments(arguments), Inlets.from_argument(arguments[2])
     _limit(resource.RLIMIT_DATA, _MOST_THOROUGH_BYTES if plan.header.explain else _MOST_BYTES)
     _limit(resource.RLIMIT_CORE, 0)  # A core of ours would hold pages of the job's.
     _limit(resource.RLIMIT_NOFILE, 4096)
     threading.stack_size(2048 * KIB)
     sys.setswitchinterval(0.001)
-    Inspector(plan, Descriptors(listener, opener, plan.header.supervisor_pid)).run()
+    Inspector(plan, Descriptors(inlets, plan.header.supervisor_pid)).run()
     os._exit(0)  # without waiting for a looker
 
 

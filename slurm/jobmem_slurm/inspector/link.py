@@ -15,8 +15,7 @@ from jobmem_exporter.base.units import KIB, MIB
 from jobmem_exporter.launch import INSPECTOR, python_command
 from jobmem_slurm.common.headroom import Fill
 from jobmem_slurm.common.plan import Plan
-from jobmem_slurm.inspector.access.descriptors import listen_to_tasks
-from jobmem_slurm.inspector.access.yama import ANCESTORS_ONLY, ptrace_scope
+from jobmem_slurm.inspector.access.yama import NO_INLETS, Inlets
 
 LONGEST_NEWS_BYTES = 64 * KIB
 _MOST_PROCESSES = 192
@@ -59,15 +58,10 @@ class News(NamedTuple):
 
 
 class InspectorLink:
-    def __init__(self, plan: Plan, opener: int | None = None) -> None:
-        """`opener` is the descriptor on which the supervisor takes requests to open a process's memory."""
+    def __init__(self, plan: Plan, inlets: Inlets = NO_INLETS) -> None:
         self.problem: str | None = None
-        self._plan, self._opener, self._starts, self._pid = plan, opener, 0, 0
+        self._plan, self._inlets, self._starts, self._pid = plan, inlets, 0, 0
         self._line: socket.socket | None = None
-        self._listener: socket.socket | None = None
-        if plan.header.scheduler == "slurm" and ptrace_scope() == ANCESTORS_ONLY:
-            with suppress(OSError):
-                self._listener = listen_to_tasks(plan.mark_channel)
 
     def tell(self, seconds: float, sample: Sample, gpus: Sequence[GpuSample], fill: Fill | None) -> None:
         """Never waits, and never fails."""
@@ -94,10 +88,7 @@ class InspectorLink:
     def _start(self) -> None:
         self._starts += 1
         line, far_end = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-        passed = [self._listener.fileno() if self._listener else None, self._opener]
-        for descriptor in filter(None, passed):
-            os.set_inheritable(descriptor, True)
-        command = python_command(INSPECTOR, *self._plan.to_arguments(), json.dumps(passed))
+        command = python_command(INSPECTOR, *self._plan.to_arguments(), self._inlets.pass_on())
         quiet = [(os.POSIX_SPAWN_OPEN, number, os.devnull, os.O_WRONLY, 0) for number in (1, 2)]
         with far_end:
             actions = [(os.POSIX_SPAWN_DUP2, far_end.fileno(), 0), *quiet]

@@ -9,6 +9,7 @@ from jobmem_exporter.launch import RECORDER, python_command
 from jobmem_slurm.cluster.other_nodes import PLAN_VARIABLE, READY
 from jobmem_slurm.common.plan import Plan
 from jobmem_slurm.common.signal_masks import HANDLED
+from jobmem_slurm.inspector.access.yama import Inlets, listen_to_tasks
 
 
 def main(arguments: list[str]) -> NoReturn:
@@ -18,6 +19,7 @@ def main(arguments: list[str]) -> NoReturn:
     output = os.dup(1)
     os.dup2(2, 1)
     os.dup2(output, 2)
+    inlets = Inlets(listen_to_tasks(plan.mark_channel) if plan.inspects else None)
     os.write(1, READY + b"\n")
-    command = python_command(RECORDER, *plan.to_arguments())
+    command = python_command(RECORDER, *plan.to_arguments(), inlets.pass_on())
     os.execv(command[0], command)

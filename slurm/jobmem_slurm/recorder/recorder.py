@@ -19,6 +19,7 @@ from jobmem_slurm.common.handover import Summary
 from jobmem_slurm.common.headroom import Headroom
 from jobmem_slurm.common.marks import clock
 from jobmem_slurm.common.plan import LOCAL_SUBMITIT, Plan
+from jobmem_slurm.inspector.access.yama import NO_INLETS, Inlets
 from jobmem_slurm.inspector.link import InspectorLink
 from jobmem_slurm.recorder.alarms import Alarms
 from jobmem_slurm.recorder.gpu_attribution import GpuAttribution
@@ -41,7 +42,7 @@ _NO_CGROUP = (
 
 
 class Recorder:
-    def __init__(self, plan: Plan, peers: Peers, opener: int | None = None) -> None:
+    def __init__(self, plan: Plan, peers: Peers, inlets: Inlets = NO_INLETS) -> None:
         self._plan, self._peers, self._journal = plan, peers, Journal(plan)
         self._marks = MarkReader(plan.mark_channel, plan.origin)
         cgroup = cgroup_of(os.getpid())
@@ -58,7 +59,7 @@ class Recorder:
         self._last: tuple[Sample, list[GpuSample] | None, ShmSample] | None = None
         self._fullest: JobSample | None = None
         self._told_of_steps = False
-        self._inspector = InspectorLink(plan, opener) if plan.inspects else None
+        self._inspector = InspectorLink(plan, inlets) if plan.inspects else None
         if plan.other_nodes and plan.header.supervisor_pid:
             self._journal.write(other_nodes_line(plan.other_nodes))
         if plan.header.scope == "job" and not job:
@@ -199,7 +200,7 @@ def main(arguments: list[str]) -> int:
     try:
         peers = Peers(plan)
         plan = plan._replace(header=peers.header)
-        summary = Recorder(plan, peers, int(arguments[2]) if arguments[2:] else None).run()
+        summary = Recorder(plan, peers, Inlets.from_argument(arguments[2])).run()
     except Exception as error:
         # The supervisor gives the one warning; the cause goes with the recording.
         with suppress(Exception):

@@ -25,7 +25,6 @@ def start_job(
     oom_score_rise: int,
 ) -> int:
     """Returns its PID once it runs, or exits as a shell would. Of our descriptors, `ours` stay open."""
-    _occupy_standard_descriptors()
     prctl = ctypes.CDLL(None).prctl
     prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))  # so that orphans stay in our tree
     on_child = signal.signal(signal.SIGCHLD, signal.SIG_DFL)
@@ -105,7 +104,7 @@ def _undo_pythons_handlers() -> None:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
-def _occupy_standard_descriptors() -> None:
+def occupy_standard_descriptors() -> None:
     """A closed one must not become one of our pipes. The job still finds it closed."""
     while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
         pass

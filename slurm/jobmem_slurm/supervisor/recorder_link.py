@@ -11,15 +11,14 @@ from jobmem_exporter.recording.store import report_command
 from jobmem_slurm.common.handover import FINISH_SECONDS, Summary
 from jobmem_slurm.common.messages import say
 from jobmem_slurm.common.plan import Plan
-from jobmem_slurm.inspector.access.yama import ANCESTORS_ONLY, ptrace_scope
+from jobmem_slurm.inspector.access.yama import ANCESTORS_ONLY, Inlets, ptrace_scope
 from jobmem_slurm.supervisor.children import wait_until
 
 _MOST_RESTARTS = 3
-_OPENER_DESCRIPTOR = 3
 
 
 class RecorderLink:
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, listener: int | None) -> None:
         self.pid: int | None = None
         self._plan, self._restarts, self._warned = plan, 0, False
         self._orders = self._answers = -1
@@ -28,6 +27,7 @@ class RecorderLink:
             from jobmem_slurm.inspector.access.descriptors import Opener  # Only here, to stay small.
 
             self._opener = Opener()
+        self._inlets = Inlets(listener, self._opener.far_end.fileno() if self._opener else None)
         self._start()
 
     def open_for_inspector(self) -> None:
@@ -57,11 +57,8 @@ class RecorderLink:
     def _start(self) -> None:
         orders, self._orders = os.pipe()
         self._answers, answers = os.pipe2(os.O_CLOEXEC | os.O_NONBLOCK)
-        command = python_command(RECORDER, *self._plan.to_arguments())
+        command = python_command(RECORDER, *self._plan.to_arguments(), self._inlets.pass_on())
         actions = [(os.POSIX_SPAWN_DUP2, orders, 0), (os.POSIX_SPAWN_DUP2, answers, 1)]
-        if self._opener:
-            actions.append((os.POSIX_SPAWN_DUP2, self._opener.far_end.fileno(), _OPENER_DESCRIPTOR))
-            command.append(str(_OPENER_DESCRIPTOR))
         try:
             # In a group of its own, it outlives a SIGKILL of ours long enough to write its last row.
             # Not `setsid=True`, which conda's builds of Python lack.

@@ -18,7 +18,7 @@ from jobmem_slurm.common.marks import clock
 from jobmem_slurm.common.messages import say
 from jobmem_slurm.common.plan import Plan, original_environment
 from jobmem_slurm.common.signal_masks import HANDLED
-from jobmem_slurm.inspector.access.yama import hook_variables
+from jobmem_slurm.inspector.access.yama import hook_variables, listen_to_tasks
 from jobmem_slurm.supervisor import children, final_report
 from jobmem_slurm.supervisor.recorder_link import RecorderLink
 from jobmem_slurm.supervisor.signals import Relay
@@ -47,13 +47,15 @@ def main(arguments: list[str]) -> NoReturn:
     words = _unpacked("".join(os.environ.pop(f"{_WORDS_PREFIX}{n}") for n in range(int(arguments[0]))))
     plan, command = Plan.from_arguments(words), words[2:]
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, HANDLED)
+    children.occupy_standard_descriptors()
     others = _start_other_nodes(plan) if plan.other_nodes else None
-    ours = others.descriptors if others else []
+    listener = listen_to_tasks(plan.mark_channel) if _hooks_tasks(plan) else None
+    ours = [*(others.descriptors if others else []), *([listener] if listener else [])]
     job = children.start_job(command, _job_environment(plan), mask, ours, plan.oom_score_rise)
     started = clock()
     status: int | None = None
     try:
-        relay, recorder = Relay(job), RecorderLink(plan)
+        relay, recorder = Relay(job), RecorderLink(plan, listener)
         status, peak_bytes = _wait(job, relay, recorder)
         job_seconds = clock() - started
         relay.close()
@@ -91,13 +93,12 @@ def _job_environment(plan: Plan) -> Mapping[str, str]:
     environment = {
         name: value for name, value in given if not name.startswith(_WORDS_PREFIX)
     } | plan.variables()
-    if (
-        plan.inspects
-        and plan.header.scheduler == "slurm"
-        and not is_task_step(environment.get("SLURM_STEP_ID"))
-    ):
-        environment |= hook_variables(environment)
-    return environment
+    return environment | hook_variables(environment) if _hooks_tasks(plan) else environment
+
+
+def _hooks_tasks(plan: Plan) -> bool:
+    in_task = is_task_step(os.environ.get("SLURM_STEP_ID"))
+    return plan.inspects and plan.header.scheduler == "slurm" and not in_task
 
 
 def _wait(job: int, relay: Relay, recorder: RecorderLink) -> tuple[int, int | None]:

@@ -6,16 +6,10 @@ import socket
 import struct
 from contextlib import suppress
 
+from jobmem_slurm.inspector.access.yama import Inlets
+
 _CREDENTIALS = struct.Struct("iII")
 _MOST_KEPT = 512
-
-
-def listen_to_tasks(channel: str) -> socket.socket:
-    """Where the hook connects. The recorder opens it, as a task may start before the inspector has."""
-    listener = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
-    listener.bind(f"\0{channel}/memory")
-    listener.listen(_MOST_KEPT)
-    return listener
 
 
 class Opener:
@@ -34,7 +28,8 @@ class Opener:
 class Descriptors:
     """The inspector's end."""
 
-    def __init__(self, listener: int | None, opener: int | None, supervisor_pid: int | None) -> None:
+    def __init__(self, inlets: Inlets, supervisor_pid: int | None) -> None:
+        listener, opener = inlets
         self._listener = None if listener is None else socket.socket(fileno=listener)
         self.opener = None if opener is None else socket.socket(fileno=opener)
         self._supervisor_pid = supervisor_pid

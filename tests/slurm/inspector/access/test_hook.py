@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from jobmem_slurm.inspector.access import yama
-from jobmem_slurm.inspector.access.descriptors import Descriptors, listen_to_tasks
+from jobmem_slurm.inspector.access.descriptors import Descriptors
 from tests.support import need_root, wait_for
 from tests.support.pythons import python_of
 
@@ -43,7 +43,7 @@ def test_it_leaves_no_trace_and_runs_the_jobs_own_sitecustomize(release, hooked,
 
 
 def test_a_task_hands_its_memory_over_and_another_process_does_not(hooked, channel):
-    descriptors = Descriptors(listen_to_tasks(channel).detach(), None, None)
+    descriptors = Descriptors(yama.Inlets(yama.listen_to_tasks(channel)), None)
     subprocess.run([sys.executable, "-c", ""], env=hooked(), check=True)
     assert descriptors.receive() == []
     with subprocess.Popen([sys.executable, "-c", "input()"], env=hooked(SLURM_STEP_ID="0"), stdin=-1) as task:

@@ -22,7 +22,8 @@ scope() { echo $1 > /proc/sys/kernel/yama/ptrace_scope; }
 written() { until grep -qs "$1" $OUT/runs/yama/*.inspection; do sleep 2; done; }
 scope 1
 SLURM_JOB_ID=7 SLURM_JOB_END_TIME=1 inside bash $OUT/supervise \\
-    bash -c "export -p > /run/new; mv /run/new /run/environment; exec $0 -S $OUT/child.py" &
+    bash -c "cat /proc/net/unix > $OUT/sockets
+        export -p > /run/new; mv /run/new /run/environment; exec $0 -S $OUT/child.py" &
 written '"child.py",2'
 . /run/environment
 SLURM_STEP_ID=0 inside $0 $OUT/task.py &
@@ -49,6 +50,8 @@ def test_what_is_read_at_each_setting(tmp_path):
         (tmp_path / name).write_text(text)
     command = [ROOT / "tests/lab/cgroup2-vm", "bash", "-c", GUEST, sys.executable]
     subprocess.run(command, env=os.environ | {"OUT": str(tmp_path)}, stdin=subprocess.DEVNULL, check=True)
+    # A task calls only once, and may be quicker to start than the recorder.
+    assert "/memory" in (tmp_path / "sockets").read_text()
     [path] = tmp_path.glob("runs/yama/*.jsonl")
     [track] = read_recordings([str(path)], ask_sacct=False).tasks[0].tracks
     seen = {(sample.frames[0].file, sample.frames[0].line) for sample in track.inspection.stacks}
