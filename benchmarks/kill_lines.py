@@ -1,7 +1,7 @@
 """The line that a report gives for a kill, over 50 tasks of srun that run out of memory at varied speeds.
 
-With --yama the same cluster runs in the virtual machine, whose kernel has Yama. It is emulated, so there the
-jobs are smaller.
+With --yama the same cluster runs in the virtual machine, whose kernel has Yama. It is emulated, and about 25
+times slower, so there the jobs are smaller and work for longer before their fatal rise.
 """
 
 import argparse
@@ -19,6 +19,7 @@ from tests.support.lab import cluster
 JOB = """
 import mmap, os, sys, threading, time
 kind, seconds, room = sys.argv[1], float(sys.argv[2]), int(sys.argv[3]) << 20
+rounds = int(sys.argv[4])
 def compute(seconds):
     end = time.monotonic() + seconds
     while time.monotonic() < end:
@@ -35,7 +36,7 @@ def small_objects():
     while True:
         kept.append([len(kept), str(len(kept))])  # small_objects
 def work():
-    for _ in range(8):
+    for _ in range(rounds):
         scratch = bytearray(b"x") * (room // 10)
         compute(0.01)
         time.sleep(0.3)
@@ -65,14 +66,16 @@ CASES = [(kind, seconds) for seconds in SECONDS for kind in (*STEPPING, "")]
 CASES = [(kind or ("at_once", "small_objects")[n % 2], seconds) for n, (kind, seconds) in enumerate(CASES)]
 # What is left of the limit when Python, srun and jobmem have started.
 LIMIT_MIB, EMULATED_LIMIT_MIB, TAKEN_MIB = 300, 120, 40
+# Rounds of work before the rise, of 0.3 s each. Emulation stretches the inspector's start to about 7 s.
+ROUNDS, EMULATED_ROUNDS = 8, 36
 LONG_SECONDS = 0.5
 
 
-def run_jobs(out, count, at_once, limit_mib):
+def run_jobs(out, count, at_once, limit_mib, rounds):
     with cluster(ACCOUNTING="0") as lab:
         folder = lab.folder()
         (folder / "job.py").write_text(JOB)
-        cases = "".join(f"{kind} {seconds} {limit_mib - TAKEN_MIB}\n" for kind, seconds in CASES)
+        cases = "".join(f"{kind} {seconds} {limit_mib - TAKEN_MIB} {rounds}\n" for kind, seconds in CASES)
         where = {"cwd": folder, "env": {"JOBMEM_DIR": folder / "runs"}, "timeout": 600}
         (folder / "attach").write_text(
             lab.run("jobmem", "sbatch", "--attach", "--run-id", "kills", **where).stdout
@@ -129,7 +132,7 @@ def main():
     if arguments.inside:
         Path("/proc/sys/kernel/yama/ptrace_scope").write_text(arguments.yama)
         Path("/run/lock").mkdir(exist_ok=True)
-        run_jobs(os.environ["OUT"], arguments.kills, arguments.at_once, EMULATED_LIMIT_MIB)
+        run_jobs(os.environ["OUT"], arguments.kills, arguments.at_once, EMULATED_LIMIT_MIB, EMULATED_ROUNDS)
         return
     with tempfile.TemporaryDirectory() as folder:
         out = arguments.keep or Path(folder)
@@ -141,7 +144,7 @@ def main():
                 [ROOT / "tests/lab/cgroup2-vm", *guest], env=variables, stdin=subprocess.DEVNULL, check=True
             )
         else:
-            run_jobs(out, arguments.kills, arguments.at_once, LIMIT_MIB)
+            run_jobs(out, arguments.kills, arguments.at_once, LIMIT_MIB, ROUNDS)
         score(out)
 
 

@@ -73,7 +73,21 @@ def unread_of(track: Track) -> tuple[Unread, ...]:
         and (each.reason in _PARTLY or sizes.get(each.pid, 0) >= least_bytes)
         and (each.reason != "headroom" or each.time_s < _LATE_SHARE * end_s)
     ]
-    return tuple({(each.reason, each.detail): each for each in reversed(lasting)}.values())
+    distinct = tuple({(each.reason, each.detail): each for each in reversed(lasting)}.values())
+    return distinct or _killed_unseen(track.inspection, track)
+
+
+def _killed_unseen(inspection: Inspection, track: Track) -> tuple[Unread, ...]:
+    """A Python that met no obstacle, and was killed before its first stack was read."""
+    if not np.nansum(values(track.job, "oom_kills")):
+        return ()
+    pid, killed_s = _victim(inspection, track)
+    names = track.processes["name"][track.processes["pid"] == pid]
+    languages = {program.language for program in inspection.programs if program.pid == pid}
+    is_python = "python" in languages or (len(names) and str(names.iloc[-1]).startswith("python"))
+    if pid is None or not is_python or any(sample.pid == pid for sample in inspection.stacks):
+        return ()
+    return (Unread(killed_s, pid, "too-brief"),)
 
 
 def _without_wakings(samples: Sequence[StackSample]) -> list[StackSample]:

@@ -191,3 +191,9 @@ def test_a_line_with_any_field_replaced_is_read_or_left_out(place, value):
     assert all(
         call(Stack("kill", MAIN, sample.frames)) and sample.readings > 0 for sample in inspection.stacks
     )
+
+
+@pytest.mark.parametrize("stacks", [(), (seen(4, 0, 59, rising=True),)])
+def test_a_python_that_was_killed_before_its_first_stack_says_so(stacks):
+    diagnosis = diagnosed(lambda t: [100 + 30 * t], Inspection(stacks=stacks), "oom-kill", killed_at=59)
+    assert ("killed before the first look" in text_of(diagnosis)) == (not stacks)

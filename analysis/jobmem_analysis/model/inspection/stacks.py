@@ -6,7 +6,7 @@ from typing import Literal
 Origin = Literal["user", "library", "standard"]
 Language = Literal["python", "java", "r", "native"]
 Obstacle = Literal[
-    "yama", "forbidden", "unsupported-python", "unknown-layout", "replaced", "headroom", "failed"
+    "yama", "forbidden", "unsupported-python", "unknown-layout", "replaced", "headroom", "failed", "too-brief"
 ]
 
 

@@ -115,6 +115,7 @@ def _unread(unread: Unread) -> str:
         ),
         "forbidden": "the kernel refused. Only its owner may, and not if it is set-uid or a security policy"
         " forbids it.",
+        "too-brief": "it was killed before the first look at it. Look at what it does as it starts.",
         "replaced": "its Python's files were replaced while it ran.",
         "unsupported-python": f"it is Python {detail}, and jobmem reads CPython 3.9 to 3.14.",
         "unknown-layout": f"its build of Python {detail} is not laid out as jobmem knows it. Free-threaded"
