@@ -67,11 +67,13 @@ def is_launcher(name: str | None) -> bool:
 
 def untied_shm(track: Track) -> str | None:
     """A sentence on files in a tmpfs that no process of the job holds, if they matter to its request."""
+    if track.totals != "processes":
+        return None
     sizes = values(track.job, "shm_size_bytes")
     rest = values(track.job, "shm_used_bytes") - np.nan_to_num(values(track.job, "shmem_bytes"))
     # The columns follow whichever tmpfs fills fastest, and two of them cannot be compared.
     rest = rest[np.isfinite(rest) & (sizes == last(sizes))]
-    if track.totals != "processes" or len(rest) < _LASTING_ROWS:
+    if len(rest) < _LASTING_ROWS:
         return None
     # A segment that is about to be found in a process is in no process for a reading or two.
     rise = sliding_window_view(rest, _LASTING_ROWS).min(axis=1).max() - rest[0]

@@ -59,8 +59,9 @@ def _read_text(path: Path) -> str:
     if "\0" in text[:1024]:
         raise InputError("It is binary, not a text log. Unpack it, or save it as CSV in UTF-8.")
     # A node that crashes can leave zeros where the last lines should be.
-    text = text.rstrip("\0").replace("\r\n", "\n").replace("\r", "\n").replace("\xa0", " ")
-    text = _TERMINAL_CODE.sub("", text)
+    text = text.rstrip("\0").replace("\xa0", " ")
+    text = text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+    text = _TERMINAL_CODE.sub("", text) if "\x1b" in text else text
     if not text or text.isspace():
         raise InputError("It is empty. Check that the tool that wrote it ran, and record again.")
     return text

@@ -13,7 +13,7 @@ from jobmem_analysis.readers.logs.numbers import decimal_mark, quantities
 from jobmem_analysis.readers.logs.options import Options
 from jobmem_analysis.readers.logs.sizes import read_sizes
 from jobmem_analysis.readers.logs.table import Table
-from jobmem_analysis.readers.logs.times import DAY, read_times
+from jobmem_analysis.readers.logs.times import DAY, read_times, with_plain_dates
 from jobmem_exporter.base.errors import InputError
 
 # A longer log has a stray time in it, or the wrong unit.
@@ -68,10 +68,12 @@ def read_samples(sampled: Table, options: Options) -> Samples:
     if main == "gpu_bytes" and (total := find(sampled, "memory total", "total bytes")):
         columns["total_bytes"] = total
     marks = {name: decimal_mark(sampled, name) for name in (*clock, *columns.values(), *several)}
-    kinds = {name: None if mark == "." else object for name, mark in marks.items()}
     # Labels stay text, or the steps 7.1 and 7.10 would be one.
-    table = sampled.in_full(dict.fromkeys(labels.values(), object) | kinds)
-    if clock and not pd.api.types.is_numeric_dtype(table.cells[clock[0]]):
+    kinds = dict.fromkeys(labels.values(), object) | {
+        name: None if mark == "." else object for name, mark in marks.items()
+    }
+    table = with_plain_dates(sampled, kinds, clock) or sampled.in_full(kinds)
+    if clock and table.cells[clock[0]].dtype.kind == "O":
         # A tool run in a loop prints its header each time.
         table = replace(table, cells=table.cells[table.cells[clock[0]] != clock[0]])
     rows = pd.DataFrame(

@@ -27,7 +27,10 @@ _VALUE = re.compile(r"[-+]?[.,]?\d[\d\s.,:/+TZeE-]*[^\W\d]{0,9}\s?%?|.{0,24}\d:\
 _SPACES = re.compile(
     r"  +|(?<!Elapsed)(?<!Read)(?<!Write)(?<!-\d\d)(?<!/\d\d)(?<!/\d{4}) (?![(\[]|[kKMGT]i?B\b)"
 )
+_LINE = re.compile(r".*\n|.+")
 _COMMENT = re.compile(r"^ *#* *", re.MULTILINE)
+
+Kinds = Mapping[str, type | str | None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +49,7 @@ class Table:
     def place(self, row: Any) -> str:
         return f"line {row}" if self.separator else f"row {row}"
 
-    def in_full(self, columns: Mapping[str, type | None]) -> "Table":
+    def in_full(self, columns: Kinds) -> "Table":
         """Every row of these columns, each of the type given, or else of numbers if it can be."""
         return self if self.body is None else _read_rows(self, self.body, columns)
 
@@ -67,7 +70,7 @@ def frame_table(data: "pd.DataFrame | pd.Series[Any]") -> Table:
 
 
 def head_of(text: str) -> list[str]:
-    return list(islice(io.StringIO(text[:4_000_000]), HEAD_LINES))
+    return [line[0] for line in islice(_LINE.finditer(text, 0, 4_000_000), HEAD_LINES)]
 
 
 def best_header(head: list[str]) -> tuple[int, int, list[str], str]:
@@ -173,7 +176,18 @@ def _distinct(names: list[str]) -> list[str]:
     return [name if name and not again[at] else f"{name} #{at + 1}".strip() for at, name in enumerate(names)]
 
 
-def _read_rows(table: Table, body: str, kinds: Mapping[str, type | None]) -> Table:
+class _Pieces(io.StringIO):
+    """A heading and a text as one file. To join them would copy the text twice."""
+
+    def __init__(self, heading: str, text: str) -> None:
+        super().__init__(heading)
+        self._pieces = (text[at : at + (1 << 18)] for at in range(0, len(text), 1 << 18))
+
+    def read(self, size: int | None = -1) -> str:
+        return super().read() or next(self._pieces, "")
+
+
+def _read_rows(table: Table, body: str, kinds: Kinds) -> Table:
     names, separator, notes = list(table.cells.columns), table.separator or ",", table.notes
     if separator == " " and any(
         _tabbed(line).count("\t") < len(line.split()) - 1 for line in _spread_lines(body)
@@ -185,7 +199,7 @@ def _read_rows(table: Table, body: str, kinds: Mapping[str, type | None]) -> Tab
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", pd.errors.DtypeWarning)
             cells = pd.read_csv(
-                io.BytesIO(f"{numbered}\n{body}".encode()),
+                _Pieces(f"{numbered}\n", body),
                 sep=r"\s+" if separator == " " else separator,
                 usecols=list(places),
                 dtype={place: kind for place, kind in places.items() if kind},

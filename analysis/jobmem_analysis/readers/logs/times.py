@@ -2,7 +2,8 @@
 
 import re
 import warnings
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from pandas.tseries.api import guess_datetime_format
 from jobmem_analysis.readers.logs.columns import named_unit
 from jobmem_analysis.readers.logs.numbers import Quantities, quantities, sample, split_unit
 from jobmem_analysis.readers.logs.options import Options
-from jobmem_analysis.readers.logs.table import Table
+from jobmem_analysis.readers.logs.table import Kinds, Table
 from jobmem_analysis.readers.logs.units import SECONDS
 from jobmem_exporter.base.errors import InputError
 
@@ -23,7 +24,7 @@ UNIX_SECONDS = (1e9, 4.1e9)
 SERIAL_DAYS = (36892, 73051)
 # Few tools sample less often than this, so wider steps with no unit may well be milliseconds.
 LONGEST_USUAL_INTERVAL = 90
-# pandas makes an object of every date that it is given at once.
+# Every date of a batch is an object for a moment.
 _BATCH_ROWS = 100_000
 
 _YEAR_LAST = re.compile(r"^(\d\d?)([-/.])(\d\d?)\2(\d{4}|\d\d)(?!\d),?")
@@ -45,12 +46,28 @@ class Times:
     notes: tuple[str, ...] = ()
 
 
+def with_plain_dates(sampled: Table, kinds: Kinds, names: list[str]) -> Table | None:
+    """Every row, if all times are ISO dates with no zone. numpy reads those in half of pandas' time."""
+    examples = sample(sampled.cells[names[0]]) if len(names) == 1 and sampled.body else []
+    if not examples or not all(_ISO.fullmatch(cell) and not _ZONE.search(cell) for cell in examples):
+        return None
+    table = sampled.in_full({**kinds, names[0]: "S32"})
+    with warnings.catch_warnings(), suppress(ValueError, Warning):
+        warnings.simplefilter("error")  # It warns of a zone.
+        batches = np.array_split(table.cells[names[0]].to_numpy(), len(table.cells) // _BATCH_ROWS + 1)
+        # Through objects, as numpy's cast from bytes crashes where it means to warn.
+        dates = np.concatenate([each.astype(object).astype("datetime64[us]") for each in batches])
+        if not (dates < np.datetime64("1970")).any():  # It takes a stray number for a year.
+            return replace(table, cells=table.cells.assign(**{names[0]: dates}))
+    return None
+
+
 def read_times(table: Table, names: list[str], options: Options, mark: str) -> Times:
     cells = table.cells[names[0]]
     if pd.api.types.is_timedelta64_dtype(cells):
         return Times(cells.dt.total_seconds())
     if pd.api.types.is_datetime64_any_dtype(cells):
-        return Times(_since_1970(cells), unix=cells.dt.tz is not None)
+        return _unfolded(_seconds(cells), unix=cells.dt.tz is not None)
     examples = sample(cells)
     numbers = sum(bool(split_unit(cell)[0]) and not _YEAR_LAST.match(cell) for cell in examples)
     if len(names) == 1 and numbers > len(examples) / 2:
@@ -202,4 +219,8 @@ def _parse(text: "pd.Series[Any]") -> "pd.Series[float]":
 def _since_1970(cells: "pd.Series[Any]", layout: str = "ISO8601") -> "pd.Series[float]":
     batches = (cells.iloc[first : first + _BATCH_ROWS] for first in range(0, len(cells) or 1, _BATCH_ROWS))
     dates = (pd.to_datetime(each, format=layout, errors="coerce", utc=True, cache=False) for each in batches)
-    return pd.concat((each - pd.Timestamp(0, unit="s", tz="UTC")).dt.total_seconds() for each in dates)
+    return pd.concat(map(_seconds, dates))
+
+
+def _seconds(dates: "pd.Series[Any]") -> "pd.Series[float]":
+    return (dates - pd.Timestamp(0, unit="s", tz=dates.dt.tz and "UTC")).dt.total_seconds()

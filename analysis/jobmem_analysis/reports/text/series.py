@@ -1,6 +1,7 @@
 """`report --csv`: the samples of every task and node, for a spreadsheet or a plot of one's own."""
 
-from itertools import repeat
+from collections.abc import Iterable, Iterator
+from itertools import groupby, repeat
 from typing import TextIO
 
 import numpy as np
@@ -29,7 +30,15 @@ def write_series(diagnosis: Diagnosis, stream: TextIO) -> None:
                     _number_cells(name, column[rows])
                     for name, column in zip(JOB_COLUMNS, columns, strict=True)
                 ]
-                stream.write("\n".join(map(",".join, zip(*cells, repeat(whose), phases[rows]))) + "\n")
+                lines = zip(*_joined([*cells, whose]), phases[rows], strict=False)
+                stream.write("\n".join(map(",".join, lines)) + "\n")
+
+
+def _joined(columns: list[list[str] | str]) -> Iterator[Iterable[str]]:
+    """A text stands for a column that is the same throughout. Neighbours of that kind are joined once."""
+    for constant, run in groupby(columns, lambda column: isinstance(column, str)):
+        neighbours = list(run)
+        yield from [repeat(",".join(map(str, neighbours)))] if constant else neighbours
 
 
 def _quoted(text: str | None) -> str:
@@ -37,9 +46,11 @@ def _quoted(text: str | None) -> str:
     return '"' + spreadsheet_text(text or "").replace('"', '""') + '"'
 
 
-def _number_cells(name: str, numbers: Floats) -> list[str]:
+def _number_cells(name: str, numbers: Floats) -> list[str] | str:
     """pandas' `to_csv` makes an object of every cell, the unknown too, and takes many times as long."""
     known = np.isfinite(numbers)
+    if not known.any():
+        return '""'
     rounded = numbers[known].round(3) if name in _FRACTIONAL else numbers[known].round().astype(np.int64)
     cells = np.full(len(numbers), '""', object)
     cells[known] = list(map(str, rounded.tolist()))

@@ -345,3 +345,23 @@ def test_a_table_too_wide_to_judge_whole_asks_for_one_column(tmp_path):
     with pytest.raises(InputError, match=r"Several columns could be .* --column NAME.* at most 200"):
         read(tmp_path, text)
     assert len(read(tmp_path, text, column="p7_mib").job) == 3
+
+
+@pytest.mark.parametrize(
+    ("odd", "rows", "note"),
+    [
+        ("2026-03-01 02:46:41", 20_000, ""),
+        ("2026-03-01 03:46:41+01:00", 20_000, ""),
+        ("", 19_999, ""),
+        ("timestamp", 19_999, ""),
+        ("2026-13-01 00:00:00", 19_999, "line 10003"),
+        ("12", 19_999, "line 10003"),
+        ("défaut", 19_999, "line 10003"),
+    ],
+)
+def test_one_odd_date_among_many_plain_ones(tmp_path, odd, rows, note):
+    dates = pd.date_range("2026-03-01", periods=20_000, freq="s").astype(str).tolist()
+    dates[10_001] = odd
+    run = read(tmp_path, "timestamp,memory_mib\n" + "".join(f"{date},900\n" for date in dates))
+    assert (len(run.job), run.job["time_s"].iloc[-1]) == (rows, 19_999)
+    assert note in notes(run) if note else not notes(run)
