@@ -16,7 +16,7 @@ from jobmem_analysis.model.growth import Growth, growth_window
 from jobmem_analysis.model.run import Task, Track
 from jobmem_analysis.verdict.clues import Clues
 from jobmem_analysis.verdict.judge import judge
-from jobmem_analysis.verdict.thresholds import BYTES, COUNT
+from jobmem_analysis.verdict.thresholds import BYTES, COUNT, NOTABLE_SHARE
 
 _KINDS: tuple[Resource, ...] = ("anon", "shmem", "kernel")
 # A second kind of memory gets a finding of its own from this share of the growth on.
@@ -107,4 +107,16 @@ def _finding(task: Task, track: Track, resource: Resource, growth: Growth) -> Fi
     )
     if growth.verdict == "leak":
         finding = replace(finding, seconds_to_full=seconds_to_full(track, resource, growth))
+    if resource == "gpu":
+        finding = replace(finding, gpus=_growing_gpus(track, growth))
     return replace(finding, explanation=explain(track, resource, growth, groups))
+
+
+def _growing_gpus(track: Track, growth: Growth) -> tuple[str, ...]:
+    column = "job_bytes" if track.gpus["job_bytes"].notna().any() else "used_bytes"
+    slopes = {
+        str(uuid): floor_slope(values(rows, "time_s"), values(rows, column), growth_window(growth))
+        for uuid, rows in track.gpus.groupby("uuid")
+    }
+    growing = tuple(uuid for uuid, slope in slopes.items() if slope > NOTABLE_SHARE * max(slopes.values()))
+    return growing if len(growing) < len(slopes) else ()

@@ -127,6 +127,8 @@ class Finding:
     advice: str = ""
     guide: str | None = None
     """The section of docs/diagnoses.md that goes with the advice."""
+    gpus: tuple[str, ...] = ()
+    """Those that grow, where others of the job's do not."""
 
     @property
     def verdict(self) -> Verdict:

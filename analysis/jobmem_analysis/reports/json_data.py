@@ -92,6 +92,7 @@ def _finding(finding: Finding) -> dict[str, Any]:
         "from_start": bool(growth.from_start),
         "copy_on_write": any(group.copy_on_write for group in finding.groups),
         "seconds_to_full": finding.seconds_to_full,
+        "gpus": list(finding.gpus),
         "marks": asdict(finding.pace) if finding.pace else None,
         "advice": finding.advice,
         "guide": finding.guide,

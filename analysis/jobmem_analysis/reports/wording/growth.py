@@ -82,6 +82,8 @@ def where_lines(finding: Finding, name_node: bool, has_processes: bool) -> list[
         lines = [f"files in /dev/shm or another tmpfs{place} that no process holds open"]
     elif place:
         lines = [f"node {finding.node}" + "; no process accounts for it" * has_processes]
+    if finding.gpus:
+        lines.append(f"on GPU {', '.join(gpu.removeprefix('GPU-') for gpu in finding.gpus)} alone")
     return lines
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+import jobmem
 from jobmem_analysis.readers.logs import read_log
 from jobmem_exporter.base.errors import InputError
 from jobmem_exporter.base.units import GIB, KIB, MIB
@@ -134,3 +135,11 @@ def test_a_saved_prometheus_response(tmp_path):
         assert list(read(tmp_path, json.dumps(document, indent=1)).job["held_bytes"]) == [5, 7]
     with pytest.raises(InputError, match="--unit MiB is for tables"):
         read(tmp_path, json.dumps(response), unit="MiB")
+
+
+@pytest.mark.parametrize(("second_grows", "named"), [(False, ["0"]), (True, [])])
+def test_the_gpu_that_grows_is_named_if_the_others_do_not(tmp_path, second_grows, named):
+    rows = (f"{10 * t},{500 + 10 * t},{300 + 10 * t * second_grows}\n" for t in range(60))
+    diagnosis = jobmem.diagnose(read(tmp_path, "time_s,gpu0_mib,gpu1_mib\n" + "".join(rows)))
+    assert diagnosis.to_dict()["findings"][0]["gpus"] == named
+    assert ("on GPU 0 alone" in str(diagnosis)) == bool(named)
