@@ -1,5 +1,6 @@
 """The `jobmem` command: finds the subcommand, and turns our errors into a message and a status."""
 
+import gc
 import sys
 from importlib import import_module
 
@@ -27,6 +28,8 @@ COMMANDS = (
     "generate",
 )
 BAD_INPUT_STATUS = 2
+# Scrapes, recordings and Prometheus's answers make tuples and lists by the thousand, none of them in a cycle.
+_OBJECTS_PER_COLLECTION = 50_000
 
 
 class LazyGroup(click.Group):
@@ -54,6 +57,7 @@ def cli() -> None:
 
 
 def main() -> None:
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
     try:
         cli(prog_name="jobmem")
     except JobmemError as error:

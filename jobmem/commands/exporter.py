@@ -1,4 +1,3 @@
-import gc
 import logging
 from contextlib import closing
 from importlib.metadata import version
@@ -12,9 +11,6 @@ from jobmem_exporter.serving.collector import Collector
 from jobmem_exporter.serving.listening import LOOPBACK, tls_context
 from jobmem_exporter.serving.server import MetricsServer
 from jobmem_exporter.sources.rereading import allow_descriptors
-
-# A scrape replaces thousands of tuples, none of them in a cycle.
-_OBJECTS_PER_COLLECTION = 50_000
 
 
 @click.command("exporter")
@@ -30,7 +26,6 @@ def command(listen: str, tls_cert: Path | None, tls_key: Path | None, tls_client
     """Serve this node's jobs to Prometheus."""
     logging.basicConfig(format="jobmem: %(message)s")
     allow_descriptors()
-    gc.set_threshold(_OBJECTS_PER_COLLECTION)
     tls = tls_context(tls_cert, tls_key, tls_client_ca)
     with closing(Collector(version("jobmem"))) as collector:
         server = MetricsServer(listen, collector.render, tls)
