@@ -1,33 +1,66 @@
-"""Runs the benchmarks one after another. Each prints its figures beside its peers and its targets."""
+"""Runs the benchmarks. Each prints its figures beside its peers and its targets.
+
+Those that score answers mostly wait for their jobs, so they run side by side. Those that take times follow,
+with a core each, and last come those that want the machine to themselves.
+"""
 
 import argparse
 import os
 import subprocess
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
 from pathlib import Path
 
-QUICKEST_FIRST = (
-    "verdicts twins forecast_alert detector_speed synthetic html_report history hpas tcpd long_job kills"
-    " slowdown slurm_jobs recorder workloads holder_cost holders explain scrape exporter_soak sizing scan"
-    " contents public_reports advised_request recipes post_mortems watch admin_guide"
-    " kill_lines inspector_harm inspector_slowdown inspector_cost real_runs report_cost large_inputs"
-    " start_up concurrent_scrapes many_processes"
+# The stages run in turn. Within a stage the lanes run at once, and there is one Slurm lab at a time.
+STAGES = (
+    (
+        "post_mortems kill_lines slurm_jobs sizing admin_guide",
+        "holders recipes workloads advised_request",
+        "verdicts twins history hpas tcpd real_runs synthetic forecast_alert"
+        " public_reports contents explain kills inspector_harm",
+    ),
+    (
+        "inspector_cost inspector_slowdown",
+        "detector_speed html_report report_cost start_up holder_cost large_inputs long_job watch scan",
+    ),
+    ("recorder many_processes scrape exporter_soak concurrent_scrapes",),
 )
 PUBLIC_FOLDERS = {"hpas": "traces", "real_runs": "", "tcpd": "tcpd", "history": "eager"}
-NEED_ROOT = {
-    "kill_lines",
-    "advised_request",
-    "slurm_jobs",
-    "scrape",
-    "exporter_soak",
-    "sizing",
-    "post_mortems",
-    "admin_guide",
-}
+NEED_ROOT = {*STAGES[0][0].split(), "advised_request", "scrape", "exporter_soak"}
+NEED_VARIABLES = {"holders": "FRAMEWORKS_PYTHON", "recipes": "FRAMEWORKS_PYTHON", "explain": "TORCH_PYTHON"}
+
+
+def lacking(name, public):
+    if name in PUBLIC_FOLDERS and not public:
+        return "public data (PUBLIC=FOLDER)"
+    if name in NEED_ROOT and os.geteuid() != 0:
+        return "root, to make cgroups"
+    if name in NEED_VARIABLES and NEED_VARIABLES[name] not in os.environ:
+        return f"${NEED_VARIABLES[name]}; see its --help"
+    return None
+
+
+def failures_in(lane, public):
+    failed = []
+    for name in lane:
+        if need := lacking(name, public):
+            print(f"\n== {name}\nSkipped: it needs {need}.", flush=True)
+            continue
+        data, started = [public / PUBLIC_FOLDERS[name]] if name in PUBLIC_FOLDERS else [], time.monotonic()
+        command = [sys.executable, "-u", "-m", f"benchmarks.{name}", *data]
+        done = subprocess.run(
+            command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+        )
+        heading = f"{name}: {time.monotonic() - started:.0f} s, at a load of {os.getloadavg()[0]:.1f}"
+        print(f"\n== {heading}\n{done.stdout}", end="", flush=True)
+        failed += [name] * bool(done.returncode)
+    return failed
 
 
 def main():
-    names = QUICKEST_FIRST.split()
+    names = " ".join(map(" ".join, STAGES)).split()
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("chosen", nargs="*", metavar="NAME", help=f"of: {' '.join(names)}")
     parser.add_argument("--public", type=Path, help="the folder with the public traces/, tcpd/ and eager/")
@@ -35,16 +68,10 @@ def main():
     if unknown := set(arguments.chosen) - set(names):
         parser.error(f"there is no benchmark {unknown.pop()}")
     failed = []
-    for name in arguments.chosen or names:
-        print(f"\n== {name}", flush=True)
-        if name in PUBLIC_FOLDERS and not arguments.public:
-            print("Skipped: it needs public data (PUBLIC=FOLDER).")
-        elif name in NEED_ROOT and os.geteuid() != 0:
-            print("Skipped: it needs root, to make cgroups.")
-        else:
-            data = [arguments.public / PUBLIC_FOLDERS[name]] if name in PUBLIC_FOLDERS else []
-            if subprocess.run([sys.executable, "-m", f"benchmarks.{name}", *data]).returncode:
-                failed.append(name)
+    for stage in STAGES:
+        lanes = [[name for name in lane.split() if name in (arguments.chosen or names)] for lane in stage]
+        with ThreadPoolExecutor() as pool:
+            failed += chain(*pool.map(lambda lane: failures_in(lane, arguments.public), lanes))
     if failed:
         sys.exit(f"Failed: {' '.join(failed)}")
 

@@ -1,7 +1,9 @@
 """How much more CPU time an allocation-heavy job that leaks takes itself, beside memray and py-spy.
 
 Each run shares one core with a plain twin, so that both meet the same noise. The tools' own processes share
-that core too, which is the worst case for the job's caches.
+that core too, which is the worst case for the job's caches. Two runs of one program differ by more than
+jobmem costs, so our processes are stopped and resumed, and the job is compared with itself. The inspector
+saves up while it is stopped, which overstates its cost.
 """
 
 import argparse
@@ -10,78 +12,103 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import time
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from tests.support import JOBMEM
+import psutil
 
-# The twins meet before they start the clock, so that they run over the same stretch of time.
+from tests.support import JOBMEM, wait_for
+
+# For each line of input, it prints its pace since the line before.
 JOB = """
-import json, os, sys, time
+import json, select, sys, time
 index = {str(number): [number] for number in range(100_000)}
-print(flush=True)
-input()
-kept, start = [], time.process_time()
-for step in range(int(sys.argv[1])):
-    rows = [{"id": n, "name": f"row {n}", "tags": [n, step], "blob": bytes(600 + n)} for n in range(200)]
+print("PACE 0", flush=True)
+kept, done, start = [], 0, time.process_time()
+while True:
+    rows = [{"id": n, "name": f"row {n}", "tags": [n, done], "blob": bytes(600 + n)} for n in range(200)]
     text = json.dumps([row["name"] for row in rows]).split(",")
-    if step % 20 == 0:
+    done += 1
+    if done % 100 == 0:
         kept.append(b"x" * 30_000)
-print("CPU", time.process_time() - start, flush=True)
-input()
+    if select.select([0], [], [], 0)[0]:
+        if not sys.stdin.readline():
+            break
+        print("PACE", done / (time.process_time() - start), flush=True)
+        done, start = 0, time.process_time()
 """
+SPELL_SECONDS, PEER_SPELLS = 1, 5
 
 
-def extra_share(command, twin, seed, folder):
-    # The hash seed changes how dictionaries collide, so a pair shares one.
-    variables = os.environ | {"JOBMEM_DIR": folder, "PYTHONHASHSEED": str(seed + 1)}
-    options = {
-        "stdin": subprocess.PIPE,
-        "stdout": subprocess.PIPE,
-        "stderr": subprocess.DEVNULL,
-        "text": True,
-    }
+def next_pace(job):
+    return next(float(line[5:]) for line in job.stdout if line.startswith("PACE"))
+
+
+@contextmanager
+def on_one_core(*commands):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL, "text": True}
     core = ["taskset", "-c", str(max(os.sched_getaffinity(0)))]
-    jobs = [subprocess.Popen([*core, *each], env=variables, **options) for each in (command, twin)]
-    for job in jobs:
-        next(line for line in job.stdout if line == "\n")
-    for job in jobs:
-        print(file=job.stdin, flush=True)
-    changed, plain = (next(float(line[4:]) for line in job.stdout if line.startswith("CPU")) for job in jobs)
-    for job in jobs:
-        job.communicate("\n")
-    return changed / plain - 1
+    with ExitStack() as stack:
+        jobs = [stack.enter_context(psutil.Popen([*core, *each], **pipes)) for each in commands]
+        stack.callback(lambda: [job.communicate() for job in jobs])
+        for job in jobs:
+            next_pace(job)
+        extra_time(*jobs)
+        yield jobs
+
+
+def extra_time(job, twin):
+    """The job's CPU time for a step over its twin's, in the next spell."""
+    time.sleep(SPELL_SECONDS)
+    for each in (job, twin):
+        print(file=each.stdin, flush=True)
+    return next_pace(twin) / next_pace(job)
+
+
+def with_jobmem(command, pairs):
+    with on_one_core([JOBMEM, "run", "--", *command], command) as (job, twin):
+
+        def helpers():
+            found = [each for each in job.children(recursive=True) if each.name().startswith("jobmem-")]
+            return len(found) == 2 and found
+
+        ours = wait_for(helpers, "the recorder and the inspector")
+        for _ in range(pairs):
+            watched = extra_time(job, twin)
+            for each in ours:
+                each.suspend()
+            alone = extra_time(job, twin)
+            for each in ours:
+                each.resume()
+            yield watched / alone - 1
+
+
+def with_peer(wrapped, command):
+    with on_one_core(wrapped, command) as jobs:
+        return statistics.mean(extra_time(*jobs) for _ in range(PEER_SPELLS)) - 1
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=100_000)
-    parser.add_argument("--pairs", type=int, default=12)
-    arguments = parser.parse_args()
+    parser.add_argument("--pairs", type=int, default=120)
+    pairs = parser.parse_args().pairs
     with tempfile.TemporaryDirectory() as folder:
-        script = Path(folder, "job.py")
-        script.write_text(JOB)
-        job, short = ([sys.executable, script, str(arguments.steps // part)] for part in (1, 10))
-        py_spy = [
-            Path(sys.executable).with_name("py-spy"),
-            "record",
-            "-o",
-            f"{folder}/spy",
-            "-f",
-            "raw",
-            "--",
-        ]
-        # memray writes every allocation to disk, so it gets a shorter job.
-        memray = [sys.executable, "-m", "memray", "run", "-q", "-f", "-o", f"{folder}/memray", *short[1:]]
-        print(f"{'Extra CPU time (target: 0.3%)':32}{'mean':>8}{'error':>8}")
-        for title, command, twin, pairs in (
-            ("The same job again", job, job, arguments.pairs),
-            ("jobmem", [JOBMEM, "run", "--", *job], job, arguments.pairs),
-            ("py-spy record", [*py_spy, *job], job, 3),
-            ("memray run", memray, short, 3),
+        # The hash seed changes how dictionaries collide, so twins share one.
+        os.environ.update(JOBMEM_DIR=folder, PYTHONHASHSEED="1")
+        (script := Path(folder, "job.py")).write_text(JOB)
+        job = [sys.executable, script]
+        py_spy = [Path(sys.executable).with_name("py-spy"), "record", "-o", f"{folder}/spy", "-f", "raw"]
+        memray = [sys.executable, "-m", "memray", "run", "-q", "-f", "-o", f"{folder}/memray", script]
+        print(f"{'Extra CPU time (target: 0.3%)':32}{'mean':>9}{'error':>8}")
+        for title, measure in (
+            ("jobmem", lambda: list(with_jobmem(job, pairs))),
+            ("py-spy record", lambda: [with_peer([*py_spy, "--", *job], job) for _ in range(4)]),
+            ("memray run", lambda: [with_peer(memray, job) for _ in range(2)]),
         ):
-            shares = [extra_share(command, twin, seed, folder) for seed in range(pairs)]
-            error = 2 * statistics.stdev(shares) / pairs**0.5
-            print(f"{title:32}{statistics.mean(shares):+8.2%}{error:8.2%}  over {pairs} pairs", flush=True)
+            shares = measure()
+            error = 2 * statistics.stdev(shares) / len(shares) ** 0.5
+            print(f"{title:32}{statistics.mean(shares):+9.2%}{error:8.2%}  {len(shares)} pairs", flush=True)
 
 
 if __name__ == "__main__":
