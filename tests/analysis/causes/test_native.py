@@ -70,6 +70,11 @@ def test_a_census_from_before_the_onset_says_nothing_of_the_leak():
     assert mechanism(replace(BLOCKS, trails=LOST), growth=replace(LEAK, onset_seconds=45)) is None
 
 
+def test_what_is_freed_as_the_work_ends_is_not_fragmentation():
+    emptied = replace(BLOCKS, since_s=40, time_s=59, malloc_bytes=0, free_bytes=GAIN)
+    assert mechanism(replace(BLOCKS, trails=LOST), emptied) == "native"
+
+
 def test_a_finished_search_serves_later_censuses_of_the_same_make_up():
     later = replace(BLOCKS, since_s=40, time_s=55)
     assert mechanism(replace(BLOCKS, trails=LOST), later) == "native"

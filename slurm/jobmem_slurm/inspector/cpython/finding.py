@@ -85,12 +85,9 @@ def _version(memory: Memory, path: str, symbols: Mapping[str, int]) -> Version |
 def _fits(python: Interpreter) -> bool:
     """These follow pointers through every structure that is read, and end at things known by name."""
     objects, symbols = python.objects, python.symbols
-    if objects.type_name(symbols["PyCode_Type"]) != "code" or not python.state:
+    if objects.type_name(symbols["PyCode_Type"]) != "code" or not python.is_up:
         return False
     modules = objects.names(python.modules_address, _FIRST_MODULES)
-    own_dict = python.memory.word(python.state + python.layout["PyInterpreterState.sysdict"])
-    if not own_dict or objects.module_dict(modules.get("sys", 0)) != own_dict:
-        return False
     function = python.globals_of(modules.get("_frozen_importlib", 0)).get(_KNOWN_FUNCTION, 0)
     code = python.code(python.memory.word(function + python.layout["PyFunctionObject.func_code"]))
     if not (code and code.name == _KNOWN_FUNCTION and "importlib" in code.file and python.line_of(code, 0)):

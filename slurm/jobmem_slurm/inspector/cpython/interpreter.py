@@ -12,6 +12,7 @@ from jobmem_slurm.inspector.cpython.objects import TYPE_OFFSET, Objects
 from jobmem_slurm.inspector.memory import Memory
 
 _MOST_THREADS, _MOST_FRAMES, _MOST_CODES = 512, 1200, 400
+_FIRST_MODULES = 30
 # From 3.14 a frame's references carry flags in their lowest bits.
 REFERENCE_MASK = ~3
 # From 3.12, a frame with this owner or a later one marks a call from C, and runs no source.
@@ -87,6 +88,13 @@ class Interpreter:
     def state(self) -> int:
         """The main `PyInterpreterState`; 0 before it starts and after it ends."""
         return self.memory.word(self.symbols["_PyRuntime"] + self.layout["_PyRuntimeState.interpreters.main"])
+
+    @property
+    def is_up(self) -> bool:
+        """It has started and has not begun to end, which it does by taking `sys` out of its modules."""
+        listed = self.objects.names(self.modules_address, _FIRST_MODULES).get("sys", 0)
+        own_dict = self.memory.word(self.state + self.layout["PyInterpreterState.sysdict"])
+        return bool(self.state and own_dict) and self.objects.module_dict(listed) == own_dict
 
     def threads(self) -> list[Thread]:
         """The main thread first."""

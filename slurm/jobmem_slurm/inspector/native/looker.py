@@ -93,6 +93,9 @@ class ContentsLooker:
         things = self._things = self._things or Things(self._target)
         new = yield from self._look_up(things, gained, _NEW_ADDRESSES)
         whole = parts_of((yield from self._look_up(things, now.pages, _OLD_ADDRESSES)), now.pages.size_bytes)
+        memory.forget()
+        if python and not python.is_up:
+            return  # It frees everything as it ends, which would pass for fragmentation.
         parts = parts_of(new, gained.size_bytes)
         until_s = last.time_s if has_gained else now.time_s
         yield {

@@ -3,6 +3,7 @@
 import ctypes
 import gc
 import mmap
+import os
 import sys
 import threading
 
@@ -138,6 +139,22 @@ def own_mappings():
 def library():
     kept.append(ctypes.CDLL(sys.argv[2]))
     kept[-1].step()
+
+
+class LastWords:
+    """Takes one more step while the interpreter ends."""
+
+    def __del__(self, write=os.write, read=os.read):
+        write(1, b"\n")
+        read(0, 1)
+
+
+def ends():
+    kept.append([str(number) * 9 for number in range(50_000)])
+    if len(kept) == 4:
+        kept[:] = [part[::200] for part in kept]
+        kept.append(LastWords())
+        sys.exit()
 
 
 print(flush=True)

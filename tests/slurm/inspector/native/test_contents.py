@@ -122,3 +122,11 @@ def test_a_leak_that_begins_after_a_quiet_day_is_counted_at_once():
 def test_no_data_value_is_written():
     written = json.dumps(records_of("large_objects"))
     assert "str" in written and "hunter2" not in written
+
+
+@every_python
+def test_no_census_is_taken_of_an_interpreter_that_is_ending(release):
+    censuses = [
+        each["t"] for each in records_of("ends", python=python_of(release)) if "gained" in each["contents"]
+    ]
+    assert censuses == [20]
