@@ -104,6 +104,9 @@ def _without_holder(
     if not found and resource in _PRIVATE_MEMORY and not (top and top.multiplying):
         found = explain_contents(track, _pids(groups), growth, (top or growth).rate_per_second)
     found = found or Explanation()
+    contents = None if found.mechanism else found.contents
+    if seen and contents and not seen.is_bystander and (holders := growing.by_nesting(seen, contents)):
+        return replace(found, holders=tuple(holders), mechanism="container")
     unseen = resource in (*_PRIVATE_MEMORY, "gpu") and found.mechanism in _KEPT_BY_HANDLES
     if seen and not seen.is_bystander and unseen and (holders := growing.by_length(seen)):
         return replace(found, holders=tuple(holders), mechanism="container")

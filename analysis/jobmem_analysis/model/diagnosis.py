@@ -59,9 +59,10 @@ class Holder:
     bound_bytes: float | None = None
     """What it will keep once it is full."""
     released: bool = False
-    evidence: Literal["size", "length", "graph", "remote", "inherited"] = "size"
+    evidence: Literal["size", "length", "graph", "remote", "inherited", "nested"] = "size"
     """Why it is named: its size grew; its length tracks memory that cannot be seen from it; it leads into a
-    lengthening autograd graph; its items stand for results in other processes; or workers copy it."""
+    lengthening autograd graph; its items stand for results in other processes; workers copy it;
+    or it is a tree or a chain of the type that the new memory is made of."""
     call: Site | None = None
     """For a library's container, the user's call that fills it."""
     views: bool = False

@@ -11,6 +11,7 @@ from jobmem_analysis.causes.holders.progress import progress
 from jobmem_analysis.model.diagnosis import Finding, Group, Grower
 from jobmem_analysis.model.growth import Episode, Growth
 from jobmem_analysis.model.inspection import Inspection
+from jobmem_analysis.model.inspection.contents import Contents, Portion, Trail
 from jobmem_analysis.model.inspection.holders import HeapSearch, HolderHistory, LoopHistory, Site
 from jobmem_analysis.model.inspection.stacks import Frame, StackSample
 from jobmem_analysis.model.run import Track
@@ -261,3 +262,22 @@ def test_looks_from_before_the_growth_do_not_clear_every_object():
 def test_a_cells_line_is_spelled_out():
     kept = held(anon=rising(MB), sites=(Site("notebook cell 3", 2, "appended"),))
     assert holder_lines(found(kept))[1] == "appended at notebook cell 3, line 2"
+
+
+@pytest.mark.parametrize(
+    ("node", "new", "trail", "named"),
+    [
+        ("Node", "Node", (), ["tree"]),
+        ("Node", "Row", (), []),
+        ("dict", "dict", ("dict", "dict", "dict"), ["tree"]),
+        ("dict", "dict", ("dict", "list"), []),
+    ],
+)
+def test_a_tree_is_named_only_if_the_new_memory_is_made_of_its_nodes(node, new, trail, named):
+    tree = replace(held("tree", anon=[MB] * 5, nested=[1] * 5), type=node)
+    cursor = replace(held("cursor", anon=[MB] * 5, nested=[1, 0, 1, 0, 1]), type=node)
+    types, trails = (Portion(new, 1e5, 30 * MB),), (Trail("python", 1.0, trail),)
+    census = Contents(50, 1, 10, 40 * MB, 40 * MB, types=types, trails=trails, in_python=True)
+    finding = found(tree, cursor, contents=(census,))
+    assert paths(finding) == named
+    assert ("a large tree or chain" in holder_lines(finding)[0]) == bool(named)

@@ -165,6 +165,26 @@ def test_the_line_and_the_worker_at_a_kill(limited):
     assert f"<string>:{line} fill, in worker {int(worker)}" in report
 
 
+WORKER_LEAKS = f"""{PRELUDE}
+if not os.fork():
+    kept, start = [], time.monotonic()
+    while time.monotonic() < start + 12 or written().count(f'"pid":{{os.getpid()}},"heap"') < 5:
+        kept.append(b"x" * (1 << 18))
+        time.sleep(0.1)
+    os.killpg(0, 9)
+os.wait()
+"""
+
+
+def test_a_workers_holder_survives_sigkill_of_the_whole_job(tmp_path):
+    (tmp_path / "job.py").write_text(WORKER_LEAKS)
+    command = [JOBMEM, "run", "--run-id", "shot", "--", sys.executable, tmp_path / "job.py"]
+    assert subprocess.run(command, start_new_session=True).returncode == -signal.SIGKILL
+    [holder] = jobmem.diagnose(jobmem.load("shot")).findings[0].holders
+    line = next(n for n, text in enumerate(WORKER_LEAKS.splitlines(), 1) if "kept.append" in text)
+    assert (holder.path, holder.line, holder.role) == ("kept", line, "worker")
+
+
 def test_the_inspectors_memory_is_not_the_jobs(limited):
     peaks = []
     for option in ("--explain", "--no-explain"):

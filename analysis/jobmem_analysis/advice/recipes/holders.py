@@ -33,6 +33,13 @@ RECIPES = (
         "put tensor.item() or tensor.detach() in {e.name}{e.at_fill}, unless backward() is to run through it",
     ),
     Recipe(
+        "nested-objects",
+        _KEPT,
+        lambda e: e.holder and e.holder.evidence == "nested",
+        "cut off the parts of {e.name} that are done with; a link to a parent or a predecessor keeps it too",
+        only_if_at_risk=True,
+    ),
+    Recipe(
         "bounded",
         _QUEUES,
         lambda e: e.holder and (e.holder.bound_bytes or e.history.bound_items),

@@ -6,6 +6,7 @@ from dataclasses import replace
 from jobmem_analysis.causes.holders.evidence import LEAST_LOOKS, Evidence, encloses
 from jobmem_analysis.causes.holders.suspects import Suspect
 from jobmem_analysis.model.diagnosis import Holder
+from jobmem_analysis.model.inspection.contents import Contents
 from jobmem_analysis.model.inspection.holders import HolderHistory
 from jobmem_exporter.base.units import KIB, MIB
 
@@ -25,6 +26,9 @@ _LEAST_NEW_HANDLES, _MOST_OUT_OF_STEP = 8, 0.35
 _ARRAYS = ("ndarray", "Tensor")
 # An inherited container must be at least this share of what a worker has copied, and have this many items.
 _COPIED_SHARE, _LEAST_INHERITED_ITEMS = 0.3, 10_000
+# A node is a small part of what it keeps.
+_NODES_SHARE, _LEAST_NESTING = 0.03, 3
+_PLAIN_CONTAINERS = ("dict", "list", "tuple")
 _REMOTE_RESULTS = {("distributed", "Future"), ("ray", "ObjectRef")}
 
 
@@ -120,6 +124,29 @@ def _rise_together(first: Sequence[float], second: Sequence[float]) -> bool:
         return False
     shares = [[(value - each[0]) / (each[-1] - each[0]) for value in each] for each in (first, second)]
     return all(abs(one - other) <= _MOST_OUT_OF_STEP for one, other in zip(*shares, strict=True))
+
+
+def by_nesting(suspect: Suspect, contents: Contents) -> list[Holder]:
+    """A tree or a chain that is too large to weigh, when the new memory is made of its like."""
+    evidence = suspect.evidence
+    made_of = {
+        each.name for each in contents.types if each.size_bytes >= _NODES_SHARE * contents.gained_bytes
+    }
+    # Any record has a dict or a list in it, so those count only if the new ones lie in one another.
+    made_of -= {
+        name
+        for name in _PLAIN_CONTAINERS
+        if not any(trail.types.count(name) >= _LEAST_NESTING for trail in contents.trails)
+    }
+    looks = {
+        history: sum(bool(amount) for _, amount in evidence.points(history, "nested"))
+        for history in evidence.holders
+        if history.type in made_of and history.origin == "user"
+    }
+    # A variable that walks the tree is seen less often than the one that keeps it.
+    most = max([LEAST_LOOKS, *looks.values()])
+    found = [holder_of(history) for history, count in looks.items() if count == most]
+    return [replace(holder, evidence="nested") for holder in found[:_MOST_HOLDERS]]
 
 
 def pinning(suspect: Suspect) -> Holder | None:

@@ -27,7 +27,7 @@ class HolderHistory:
     """At each of the times: `items`; what it keeps of each resource (`anon`, `shmem`, `gpu`, `files`,
     `threads`, `processes`); `unfilled` bytes of arrays that were never touched; and counts of `views` into
     larger buffers, of `handles` whose cost cannot be seen, and of operations in autograd's `graph`.
-    All are zero once it is gone."""
+    `nested` is not zero for a tree or a chain that was too large to weigh. All are zero once it is gone."""
     item_type: str | None = None
     origin: Origin = "user"
     """Whose object it is. A library's internals are not the user's to empty."""
@@ -53,11 +53,11 @@ class HolderHistory:
         """Such as `a list of ndarrays`."""
         name = "itertools.cycle" if self.type == "cycle" else self.type
         vowel = name[:1].lower() in "aeio" or name in ("ndarray", "lru_cache")
-        whole = _plural(name) if "[*]" in self.path else f"{'an' if vowel else 'a'} {name}"
-        return f"{whole} of {_plural(self.item_type)}" if self.item_type else whole
+        whole = plural(name) if "[*]" in self.path else f"{'an' if vowel else 'a'} {name}"
+        return f"{whole} of {plural(self.item_type)}" if self.item_type else whole
 
 
-def _plural(name: str) -> str:
+def plural(name: str) -> str:
     return {"str": "strings", "bytes": "bytes objects"}.get(name) or counted(2, name).removeprefix("2 ")
 
 

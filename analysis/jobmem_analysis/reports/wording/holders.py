@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from jobmem_analysis.model.diagnosis import COUNTED, Finding, Holder, NodeDiagnosis
-from jobmem_analysis.model.inspection.holders import Site
+from jobmem_analysis.model.inspection.holders import Site, plural
 from jobmem_analysis.model.inspection.stacks import place
 from jobmem_exporter.base.units import count_rate, size, size_rate
 
@@ -84,6 +84,10 @@ def _holder(holder: Holder, finding: Finding) -> Iterator[str]:
     if holder.evidence == "inherited":
         amount = f"{holder.items or 0:,.0f} items, {size(holder.size_bytes or 0)}"
         yield f"probably {name} ({amount}): each worker copies it by reading it"
+        return
+    if holder.evidence == "nested" and holder.history:
+        nodes = plural(holder.history.type)
+        yield f"probably {holder.path}, a large tree or chain of {nodes}, which the new memory is made of"
         return
     if holder.evidence == "graph":
         yield f"{name}{pace}, keeps every step's autograd graph"

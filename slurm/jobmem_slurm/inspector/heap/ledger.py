@@ -145,6 +145,12 @@ def largest(places: dict[int, Place]) -> list[Place]:
     ]
 
 
+def nested(places: dict[int, Place]) -> list[Place]:
+    """The user's trees and chains whose size is unknown. Only the new memory can tell whether they grow."""
+    found = [place for place in places.values() if "nested" in place.amounts]
+    return [place for place in found if has_users_name(place.nodes[0])][:_PER_MEASURE]
+
+
 def _is_most_of(child: Place, place: Place) -> bool:
     kind, part = place.nodes[0].kind, child.nodes[0]
     is_users = kind is not None and (kind.source.origin == "user" or kind.form == "type")

@@ -10,7 +10,7 @@ from jobmem_slurm.inspector.cpython.origins import source_of
 from jobmem_slurm.inspector.heap import describing, roots
 from jobmem_slurm.inspector.heap.buffers import Amounts
 from jobmem_slurm.inspector.heap.kinds import CONTAINERS
-from jobmem_slurm.inspector.heap.ledger import Ledger, Place, has_users_name, largest
+from jobmem_slurm.inspector.heap.ledger import Ledger, Place, has_users_name, largest, nested
 from jobmem_slurm.inspector.heap.loops import Loops
 from jobmem_slurm.inspector.heap.naming import Names, site
 from jobmem_slurm.inspector.heap.objects import Heap
@@ -150,7 +150,7 @@ class HeapLooker:
         described: dict[int, Record] = {}
         readings: dict[int, dict[int, Amounts]] = {}
         growers = self._ledger.fastest(places)
-        for place in (*growers, *largest(places)):
+        for place in (*growers, *largest(places), *nested(places)):
             is_new, earlier = place.key not in followed, followed.get(place.key)
             if is_new:
                 readings[place.key] = self._ledger.readings(place.key, number)

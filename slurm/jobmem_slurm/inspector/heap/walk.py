@@ -1,7 +1,8 @@
 """Walks outwards from names, sampling large containers, and weighs what each object keeps."""
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import islice
 from typing import Any
 
 from jobmem_exporter.base.units import KIB
@@ -17,6 +18,8 @@ _WIDELY_SHARED, _LEAST_HOT_WORK = 1000, 300
 _LAZY = ("bytes", "bytearray")  # They may be larger than all that is resident.
 # However little time there is, a walk gets through the nearest names, or the look would be wasted.
 LEAST_WORK = 3000
+# A type that recurs this often on the way to an object is a tree or a chain. So many ways are looked at.
+_LEAST_NESTING, _MOST_WAYS = 3, 24
 _UNCOUNTED = 1 << 30
 _INTERPRETERS_OWN = frozenset(
     {"__builtins__", "__spec__", "__loader__", "__globals__", "__annotations__", "__dataclass_fields__"}
@@ -75,6 +78,8 @@ class Walk:
         self._waiting: deque[Node] = deque()
         self._waiting_hot: deque[Node] = deque()
         self._work, self._checked_at = 0, LEAST_WORK
+        self._nested: set[Node] = set()
+        """The tops of trees and chains that were too large to walk to their ends."""
         self.nodes: list[Node] = []
         self.seen: dict[int, Node] = {}
         self.aliases: dict[int, list[Node]] = {}
@@ -126,6 +131,8 @@ class Walk:
                 parent.size += node.size
                 if node.amounts:
                     _add(parent, node.amounts)
+        for top in self._nested:
+            _add(top, {"nested": 1})
 
     @property
     def _spent(self) -> int:
@@ -143,6 +150,10 @@ class Walk:
         for node in waiting if self.interrupted else ():
             for step in node.path():
                 step.inside = True
+        # A chain has one end among thousands, so each type gets a turn too.
+        of_each_type = {node.kind.address: node for node in waiting if node.kind}.values()
+        some = [*islice(of_each_type, _MOST_WAYS), *islice(waiting, 0, None, len(waiting) // _MOST_WAYS + 1)]
+        self._nested.update(filter(None, map(_top_of_nesting, some)))
         waiting.clear()
 
     def _references(self, node: Node) -> Iterable[Reference]:
@@ -277,6 +288,12 @@ class Walk:
     def _is_users_class(self, address: int) -> bool:
         kind = self._heap.kinds.at(address)
         return kind is not None and kind.source.origin == "user"
+
+
+def _top_of_nesting(node: Node) -> Node | None:
+    path = node.path()
+    counts = Counter(step.kind.address for step in path if step.kind)
+    return next((step for step in path if step.kind and counts[step.kind.address] >= _LEAST_NESTING), None)
 
 
 def _are_in_sibling_items(first: Node, second: Node) -> bool:

@@ -532,6 +532,30 @@ def test_a_chain_of_like_objects_is_named_by_its_head(tmp_path):
     assert {path: lines(each) for path, each in result.growers().items()} == {"state": [result.line("here")]}
 
 
+def test_trees_and_chains_that_are_too_large_to_weigh_are_marked(tmp_path):
+    source = """
+        import os
+        class Node:
+            def __init__(self, *children):
+                self.children = children
+        def grown(depth):
+            return Node(*(grown(depth - 1) for _ in range(2 if depth else 0)))
+        class Link:
+            def __init__(self, previous):
+                self.previous = previous
+        tree, chain, flat, small = grown(15), None, [Node() for _ in range(50_000)], grown(3)
+        for _ in range(50_000):
+            chain = Link(chain)
+        look()
+        os._exit(0)
+    """
+    holders = run(tmp_path, source).inspection.holders
+    assert {each.path: each.type for each in holders if "nested" in each.series} == {
+        "tree": "Node",
+        "chain": "Link",
+    }
+
+
 def test_items_that_are_large_graphs_with_cycles(tmp_path):
     source = """
         import os
