@@ -182,7 +182,8 @@ class Buffers:
 
     def _arrow_buffer(self, block: int, words: tuple[int, ...]) -> Buffer | None:
         """Arrow has an allocator of its own, so its data has no header. `make_shared` adds two words."""
-        for at in (0, 2) if len(words) >= 7 else ():
+        # Freeing a block overwrites only its first words, so a dead buffer keeps the rest of its looks.
+        for at in (0, 2) if len(words) >= 7 and self._class(block) else ():
             name = self._class(block + 8 * at)
             if name.startswith("arrow::") and name.endswith("Buffer"):
                 inside = words[at + 2 : at + 4] if at or not self._class(block + 16) else words[4:6]

@@ -250,7 +250,9 @@ class Walk:
             if address and (met := self.seen.get(address | 1)) is not None:
                 if not owners and _are_in_sibling_items(met, node):
                     met.owners = _UNCOUNTED
-                continue
+                if amounts.get("anon", 0) <= 2 * met.size:
+                    continue
+                amounts["anon"] -= met.size  # What was met before is only the start of this buffer.
             charged = node
             if address:
                 charged = self.seen[address | 1] = Node(node, HIDDEN, None, address, None)

@@ -392,6 +392,17 @@ def test_arrows_buffers_are_sized(arrays, path):
     assert arrays.holder(path).series["anon"][-1] == pytest.approx(3 * 1.6e6, rel=0.15)
 
 
+def test_a_buffer_counts_in_full_though_its_start_was_met_first(tmp_path):
+    source = """
+        import os, numpy as np, pyarrow as pa
+        rows = [[[[np.ones(1_000_000)]]]]
+        start = pa.foreign_buffer(rows[0][0][0][0].ctypes.data, 1000)
+        look()
+        os._exit(0)
+    """
+    assert run(tmp_path, source).holder("rows").series["anon"] == pytest.approx([8e6], rel=0.01)
+
+
 def test_files_threads_and_children_are_counted_and_traced_to_their_lines(tmp_path):
     source = """
         import gc, subprocess, threading
