@@ -29,7 +29,6 @@ _LEAST_RETAINED_BYTES = 64 * MIB
 _TELLING_SHARE = 0.05
 # The C stack is not searched for pointers, so fewer blocks than this may be in a running function's hands.
 _LEAST_LOST_BLOCKS = 4
-_WINDING_UP_SHARE = 0.05
 # A collector wants some times more room than what it keeps.
 _JVM_SHARE = 0.2
 
@@ -113,10 +112,9 @@ def _during(censuses: list[Contents], start_s: float, end_s: float) -> Contents 
     ]
     if not within:
         return None
-    last = within[-1]
-    emptied = last.free_bytes >= _MAIN_SHARE * last.gained_bytes
-    if emptied and last.time_s >= end_s - _WINDING_UP_SHARE * (end_s - start_s):
-        within = within[:-1] or within  # It may show only the work being wound up.
+    # One census of free space after two of memory in use shows only the work being wound up.
+    if [each.free_bytes >= _MAIN_SHARE * each.gained_bytes for each in within[-3:]] == [False, False, True]:
+        within.pop()
     grown: Counter[int] = Counter()
     for each in within:
         grown[each.pid] += round(each.gained_bytes)

@@ -72,7 +72,9 @@ def test_a_census_from_before_the_onset_says_nothing_of_the_leak():
 
 def test_what_is_freed_as_the_work_ends_is_not_fragmentation():
     emptied = replace(BLOCKS, since_s=40, time_s=59, malloc_bytes=0, free_bytes=GAIN)
-    assert mechanism(replace(BLOCKS, trails=LOST), emptied) == "native"
+    in_use = replace(BLOCKS, since_s=10, time_s=20), replace(BLOCKS, trails=LOST)
+    assert mechanism(*in_use, emptied) == "native"
+    assert mechanism(*in_use, replace(emptied, time_s=50), replace(emptied, since_s=50)) == "fragmentation"
 
 
 def test_a_finished_search_serves_later_censuses_of_the_same_make_up():
