@@ -11,7 +11,7 @@ _VERBS = {"cached": "filled by the function"}
 _GAPS = {
     "few-looks": "unknown: the process's objects were not read three times while it grew",
     "unfinished": "none found, but the search had not got through every library's objects",
-    "nothing-grew": "none: no Python object that a name leads to grew with it",
+    "nothing-grew": "none found: nothing that a name leads to was seen to grow with it",
 }
 
 
