@@ -294,7 +294,8 @@ def nearest(records: Iterable[Record], began_at: float) -> Record | None:
 def with_accounting(task: Task, records: Sequence[Record], whole_job: bool) -> Task:
     """A job's exit code says nothing of one command in it, but what ended the job ended the command."""
     record = nearest((one for one in records if one.job_id == task.job_id), task.started_at or 0.0)
-    if record is None:
+    # Slurm lists a new attempt late, and until then the nearest record is that of the attempt before.
+    if record is None or (task.attempt and record.ended_at and record.ended_at < (task.started_at or 0)):
         return task
     if task.time_limit_seconds is None and record.time_limit_seconds and record.started_at:
         deadline_at = record.started_at + record.time_limit_seconds

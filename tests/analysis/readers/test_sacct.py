@@ -2,6 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from jobmem_analysis.model.run import Task
 from jobmem_analysis.readers import sacct
 from jobmem_exporter.base.errors import InputError
 from jobmem_exporter.base.units import GIB, MIB
@@ -122,3 +123,10 @@ def test_an_attempt_whose_start_slurm_forgot_takes_its_scripts():
     text = "2|2|lab|alice|REQUEUED|0:0|None|1001|60|||a\n"
     text += "2.batch|2.batch|lab||CANCELLED|0:15|1000|1002||||batch\n"
     assert [(one.ending, one.started_at) for one in sacct.parse_records(text)] == [("requeued", 1000)]
+
+
+@pytest.mark.parametrize(("attempt", "started_at", "ending"), [(0, 1001, "requeued"), (1, 1020, "running")])
+def test_an_attempt_that_slurm_has_yet_to_list_keeps_its_own_ending(attempt, started_at, ending):
+    records = sacct.parse_records("7|7|lab|alice|REQUEUED|0:0|1000|1010|60|||wrap")
+    task = Task((), job_id="7", attempt=attempt, ending="running", started_at=started_at)
+    assert sacct.with_accounting(task, records, whole_job=True).ending == ending
