@@ -214,7 +214,10 @@ class Evidence:
 def _gain_of_troughs(window: Window, troughs: Indices, amount: float) -> float:
     """Under a few ever larger teeth, a sample misses a trough by up to one interval of climbing."""
     lows, before, after = window.lows[troughs], window.values[: troughs[-1]], window.values[troughs[-1] :]
-    if len(troughs) > limits.SEVERAL or after.max() - lows[-1] < limits.ALIKE * (before.max() - lows[-1]):
+    back_down = lows[-1] - lows.min() < limits.SLIGHT * amount
+    largest_last = after.max() - lows[-1] >= limits.ALIKE * (before.max() - lows[-1])
+    if len(troughs) > limits.SEVERAL or not (largest_last or back_down):
         return float(np.ptp(lows))
-    missed = min(np.ptp(after[:2]), limits.RESTING * amount)
-    return float(max(0.0, lows[-1] - missed - lows[:-1].min()))
+    top = -1 if largest_last else int(lows.argmax())
+    missed = min(np.ptp(window.values[troughs[top] :][:2]), limits.RESTING * amount)
+    return float(max(0.0, lows[top] - missed - lows.min()))

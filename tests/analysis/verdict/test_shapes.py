@@ -53,3 +53,11 @@ def test_ever_larger_candidates_that_are_each_freed(interval):
     mib = [10, 190, 250, 190, 310, 190, 430, 190, 630, 190, 270]
     seconds = np.arange(0, 58, interval)
     assert diagnosed(seconds, np.interp(seconds, times, mib) * MIB, "completed").verdict != "leak"
+
+
+def test_troughs_that_were_sampled_late_and_end_where_they_began():
+    teeth = [224, 259, 244, 281, 318, 260, 305, 350, 395, *np.linspace(231, 561, 10), 220, 264]
+    loading = np.arange(0, 30, 0.5)
+    seconds = np.concatenate([loading, 30.5 + np.arange(len(teeth))])
+    mib = np.concatenate([np.interp(loading, [0, 30], [10, 215]), teeth]).round()
+    assert diagnosed(seconds, mib * MIB, "completed").verdict != "leak"
