@@ -8,8 +8,6 @@ from jobmem_exporter.sources.rereading import CROWD
 from jobmem_slurm.common.headroom import Headroom
 
 _CPU_SHARE, _SAVED_SECONDS = 0.017, 0.1
-# About what our processes take to start, which counts towards the share.
-_START_SECONDS = 0.25
 _LONGEST_PAUSE_SECONDS = 10.0
 # A move by this share of the room that was left ends the pause, so readings close up towards a limit.
 _NOTABLE_SHARE_OF_ROOM = 1 / 8
@@ -18,7 +16,7 @@ _NOTABLE_SHARE_OF_ROOM = 1 / 8
 class Pace:
     def __init__(self, interval_seconds: float | None, headroom: Headroom) -> None:
         self._interval_seconds, self._headroom = interval_seconds, headroom
-        self.budget = Budget(_CPU_SHARE, -_START_SECONDS, _SAVED_SECONDS)
+        self.budget = Budget(_CPU_SHARE, 0.0, _SAVED_SECONDS)
         """Readings are to be paid from it."""
         self._latest_due_seconds = 0.0
         self._room_bytes, self._notable_bytes = 0, 0.0
