@@ -113,8 +113,10 @@ def _during(censuses: list[Contents], start_s: float, end_s: float) -> Contents 
     if not within:
         return None
     # One census of free space after two of memory in use shows only the work being wound up.
-    if [each.free_bytes >= _MAIN_SHARE * each.gained_bytes for each in within[-3:]] == [False, False, True]:
-        within.pop()
+    for pid in {each.pid for each in within}:
+        own = [each for each in within if each.pid == pid][-3:]
+        if [each.free_bytes >= _MAIN_SHARE * each.gained_bytes for each in own] == [False, False, True]:
+            within.remove(own[-1])
     grown: Counter[int] = Counter()
     for each in within:
         grown[each.pid] += round(each.gained_bytes)

@@ -253,10 +253,10 @@ class Sampler:
             # A user's program may have such a name too. One that is exiting has no command line.
             command = proc.read_command(pid, self._root)
             ours = not command or any(word.endswith(_LAUNCHER) for word in command[3:4])
-        elif stat.ppid == os.getpid():  # A helper that we have just started has yet to take its name.
-            ours = any(word.endswith(_LAUNCHER) for word in proc.read_command(pid, self._root)[3:4])
         elif stat.name == WITNESS_COMMAND[0]:
             ours = proc.read_command(pid, self._root) == WITNESS_COMMAND
+        elif stat.ppid == os.getpid() or (parent and parent.ours):  # A new helper has yet to take its name.
+            ours = any(word.endswith(_LAUNCHER) for word in proc.read_command(pid, self._root)[3:4])
         return _Known(exec_key, proc.read_program(pid, self._root), proc.read_rank(pid, self._root), ours)
 
     def _count_cpu(self, processes: list[Process]) -> float:

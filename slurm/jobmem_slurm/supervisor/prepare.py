@@ -22,7 +22,7 @@ from jobmem_slurm.common.plan import LOCAL_SUBMITIT, Plan, node_name
 from jobmem_slurm.common.script_name import script_name
 
 # The largest of our processes: the recorder, or the inspector.
-_RECORDER_BYTES, _INSPECTOR_BYTES = 12 * MIB, 40 * MIB
+_RECORDER_TOP_BYTES, _INSPECTOR_TOP_BYTES = 12 * MIB, 40 * MIB
 # Slurm gives a job with no time limit an end that is a year away.
 _NO_LIMIT_SECONDS = 360 * 86400
 # What Slurm calls a job that nobody named. The script says more.
@@ -67,7 +67,7 @@ def make_plan(options: Options, command: Sequence[str]) -> Plan:
         options.oom_signal,
         other_nodes=sum(step.nodes for step in steps_for(environment)) if in_slurm and launches else 0,
         asks_slurm=asks_slurm,
-        oom_score_rise=_oom_score_rise(_INSPECTOR_BYTES if options.inspects else _RECORDER_BYTES)
+        oom_score_rise=_oom_score_rise(_INSPECTOR_TOP_BYTES if options.inspects else _RECORDER_TOP_BYTES)
         if job
         else 0,
         inspects=options.inspects,

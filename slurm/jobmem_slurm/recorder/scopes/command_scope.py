@@ -107,7 +107,11 @@ class Command:
             self._read_rise()
 
     def _is_own_at_start(self) -> bool:
-        if not self._cgroup or not self._tree or any(self._mismatch()):
+        if not self._cgroup or not self._tree:
+            return False
+        # Twice, for the reason that `sample` gives.
+        first, second = (strangers | outside for strangers, outside in (self._mismatch(), self._mismatch()))
+        if first & second:
             return False
         memory = self._cgroup.memory() if self._job_cgroup else None
         return memory is None or memory.shmem_bytes < _BYSTANDER_BYTES  # An earlier command may leave files.
