@@ -65,7 +65,7 @@ def story(lab):
                 yield running, jobs
         finally:
             lab.run("scancel", *everyone, user="root")
-            for job in (jobs.steady, jobs.cache):  # A cancelled job still writes its report into the folder.
+            for job in everyone:  # A cancelled job still writes its report into the folder.
                 lab.wait(job)
 
 
@@ -77,6 +77,10 @@ def _watch(lab, running, jobs, work):
     jobs.before_kill = wait_for(lambda: _calm_moment(running.server, jobs), "a calm moment", 120)
     (work / "hurry").touch()
     wait_for(lambda: leaks <= set(running.alerts("JobmemOomKill")), "both kills")
+    for job in leaks:
+        ended = f'last_over_time(jobmem_job_running{{jobid="{job}"}}[1m]) == 0'
+        lab.wait(job)
+        wait_for(lambda ended=ended: running.server.query(ended), f"the end of job {job} to be scraped")
 
 
 def _calm_moment(server, jobs):

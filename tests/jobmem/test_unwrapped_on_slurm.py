@@ -37,12 +37,19 @@ def story(lab):
     ):
         jobs = Jobs(lab, running.server.url)
         jobs.submit("leak", "work =20 +8:600", "--mail-type=FAIL")
-        jobs.submit("array", "work =30 4; [ $SLURM_ARRAY_TASK_ID != 1 ] || work =400", "--array=0-2")
+        # The exporter may miss a kill whose cgroup goes at once, and the alerts' test needs two.
+        killed = "work =400 || { until [ -e counted ]; do sleep 0.2; done; exit 1; }"
+        jobs.submit("array", f"work =30 4; [ $SLURM_ARRAY_TASK_ID != 1 ] || {killed}", "--array=0-2")
         jobs.submit("requeue", 'touch $SLURM_JOB_ID.began; [ "$SLURM_RESTART_COUNT" ] || sleep 600; work 3')
         jobs.submit("spike", "work =20 3 ^300 5", "--mem=1G", "--mail-type=END")
         jobs.submit(AWKWARD, "work =400")
         jobs.submit("epilog", f"touch {folder}/epilogs/$SLURM_JOB_ID; work =50 3; exit 3")
         jobs.requeue("requeue")
+        early = f'jobmem_job_oom_kills_total{{jobid!="{jobs.ids["leak"]}"}} > 0'
+        try:
+            wait_for(lambda: running.server.query(early), "an early kill to be scraped", 120)
+        finally:
+            (jobs.folder / "counted").touch()
         truth = {name: jobs.accounted(name) for name in jobs.ids}
         wait_for(lambda: not running.server.query("jobmem_job_running == 1"), "every end to be scraped")
         yield SimpleNamespace(jobs=jobs, truth=truth, site=running)

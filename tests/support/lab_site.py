@@ -130,7 +130,8 @@ def site(lab, folder, n1_environment=None, timings=IN_SECONDS, n2_details=True):
     scraping["rule_files"] = [str(folder / "prometheus" / "rules.yml")]
     scraping["scrape_configs"][0]["file_sd_configs"][0]["files"] = [str(folder / "targets.yml")]
     routing = yaml.safe_load((folder / "alertmanager" / "alertmanager.yml").read_text())
-    routing["route"] |= {"group_wait": "0s", "group_interval": "1s"}
+    # The wait lets all of one round's alerts arrive before their mail goes.
+    routing["route"] |= {"group_wait": "5s", "group_interval": "1s"}
     for receiver in routing["receivers"]:
         receiver["webhook_configs"] = [{"url": "http://127.0.0.1:8080/", "send_resolved": False}]
     (folder / "routing.yml").write_text(yaml.safe_dump(routing))

@@ -116,6 +116,7 @@ def test_a_cgroup_sees_a_child_that_no_reading_did(program):
         assert job.step().step().most_mib == pytest.approx(160, rel=0.1)
 
 
+@pytest.mark.xdist_group("lab")  # Its file in /dev/shm shows in other tests' readings.
 def test_a_neighbours_file_in_dev_shm_is_not_the_jobs(program):
     with watched(program, "hold:10", own=False) as job, tempfile.NamedTemporaryFile(dir="/dev/shm") as file:
         file.write(bytes(50 * MIB))

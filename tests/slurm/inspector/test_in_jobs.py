@@ -196,7 +196,9 @@ def test_the_inspectors_memory_is_not_the_jobs(limited):
                 assert inspector_of(job).memory_full_info().uss > 5 * MIB
             else:
                 assert not recorder_of(job).children()
+            recorder = recorder_of(job)
             os.killpg(job.pid, signal.SIGKILL)
+            wait_for(lambda: gone(recorder), "the recorder to go")  # noqa: B023
         track = jobmem.load(option[2:]).tasks[0].tracks[0]
         assert (track.totals, track.inspection is None) == ("cgroup", option == "--no-explain")
         peaks.append(track.job["held_bytes"].iloc[-2])

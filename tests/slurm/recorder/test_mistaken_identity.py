@@ -7,6 +7,7 @@ import sys
 from types import SimpleNamespace
 
 import psutil
+import pytest
 
 import jobmem
 from jobmem_exporter.base.sample import GpuSample
@@ -20,6 +21,7 @@ def ending():
     return jobmem.load().tasks[0].ending
 
 
+@pytest.mark.xdist_group("lab")  # Its file in /dev/shm shows in other tests' readings.
 def test_a_visitor_does_not_release_files_in_shared_memory(limited, runs_folder, tmp_path):
     path = f"/dev/shm/{os.getpid()}-{tmp_path.name}"
     program = f"import os; input(); open({path!r}, 'wb').write(bytes(60 << 20)); print(flush=True); input()"

@@ -158,6 +158,7 @@ def test_a_mark_outside_a_job_does_nothing_and_loads_little(runs_folder):
     assert not runs_folder.exists()
 
 
+@pytest.mark.xdist_group("lab")  # Its file in /dev/shm shows in other tests' readings.
 def test_a_cgroup_of_its_own_gives_the_totals_until_a_stranger_comes(limited, runs_folder):
     program = """
         with open(f"/dev/shm/jobmem-test-{parent}", "wb") as file:

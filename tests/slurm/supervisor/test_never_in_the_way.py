@@ -40,6 +40,7 @@ def test_a_kill_before_the_recorder_is_up_is_named(limited):
     assert api.load().tasks[0].ending == "oom-kill"
 
 
+@pytest.mark.xdist_group("lab")  # Its file in /dev/shm shows in other tests' readings.
 def test_a_kill_that_takes_jobmem_too_is_named(limited):
     """Files in /dev/shm belong to no process, so the kernel goes on killing until nobody is left."""
     path = f"/dev/shm/jobmem-test-{os.getpid()}"

@@ -160,6 +160,7 @@ def test_what_is_written_is_private_and_holds_no_arguments(runs_folder, monkeypa
     monkeypatch.setenv("TOKEN", "secret-in-environment")
     with started(f"'secret-in-arguments'; {WAITS}", umask=0) as job:
         more_rows(runs_folder, 12)
+        wait_for(lambda: list(runs_folder.glob("*/*.inspection")), "the inspector's file")
         assert not any("secret" in argument for argument in recorder_of(job).cmdline())
         finish(job)
     files = list(runs_folder.glob("*/*"))

@@ -59,7 +59,7 @@ for (const [, name, address] of pages.map((word) => word.match(/^(.*?)=(.*)$/s))
   const gridRows = Math.max(...panels.map(({ gridPos }) => gridPos.y + gridPos.h));
   errors = [];
   await page.setViewportSize({ width: WIDTH, height: gridRows * GRID_ROW_HEIGHT + CONTROLS_HEIGHT });
-  await page.goto(`http://localhost/d/${address}`);
+  await page.goto(`http://localhost/d/${address}`, { timeout: 120_000 });
   await page.waitForFunction(isDrawn, panels.filter(({ repeat }) => !repeat).length, { timeout: 120_000, polling: 200 }).catch((error) => errors.push(error.message));
   await page.screenshot({ path: `${out}/${name}.png`, animations: 'disabled', timeout: 120_000 });
   writeFileSync(`${out}/${name}.json`, JSON.stringify({ errors, ...(await page.evaluate(whatIsShown)) }, null, 1));
