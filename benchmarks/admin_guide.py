@@ -65,7 +65,12 @@ systemctl restart jobmem-exporter
 await "the details that need capabilities" 'jobmem_process_proportional_bytes{role="main"}'
 await "the alert on its kill" 'ALERTS{alertname="JobmemOomKill",user="alice",alertstate="firing"}'
 await "no failing source" 'min(jobmem_source_success) == 1'
-until grep 'LEAK. Job 1 was killed for memory' ~alice/slurm-1.out; do sleep 3; done
+while [ "$(squeue -h)" ]; do sleep 3; done
+cat ~alice/slurm-1.out
+# Under emulation the analysis in the job may run out of time, so the report is asked for.
+su - alice -c '/opt/jobmem/bin/jobmem report drill' >/run/report
+cat /run/report
+grep -q 'LEAK. Job 1 was killed for memory' /run/report
 [ -z "$(systemctl --failed --no-legend | tee /dev/stderr)" ]
 """
 

@@ -38,7 +38,7 @@ def cost(lab):
     for host, name in (("n1", "the script's node"), ("n2", "another node")):
         cpu_seconds, pss_bytes = read(host)
         share = (cpu_seconds - before[host][0]) / WATCH_SECONDS
-        print(f"{name}: {share:.2%} of a core (target 1%), {pss_bytes / MIB:.1f} MiB PSS (target 20)")
+        print(f"{name}: {share:.2%} of a core (target 1%), {pss_bytes / MIB:.1f} MiB PSS (target 30)")
     job.wait()
 
 

@@ -1,7 +1,7 @@
 """Runs each example workload live, faulty and fixed, and checks the diagnosis and its rate.
 
 The independent rate is the straight-line slope of a plain sweep of `smaps_rollup`, or of the sizes of the
-open files in /dev/shm. Workloads that need PyTorch run under $TORCH_PYTHON; $AUGRAPHY_FIXED names a
+open files in /dev/shm. $TORCH_PYTHON has torch, tensorpack and augraphy 8.2.4, and $AUGRAPHY_FIXED names a
 folder with augraphy 8.2.6. Arguments select workloads by name.
 """
 
@@ -87,7 +87,7 @@ def check(number, case):
     top = diagnosis.findings[0] if diagnosis.findings else None
     found = (diagnosis.verdict, top and top.resource, top.groups[0].role if top and top.groups else None)
     right = status == 0 and found == case[1:4]
-    text = " ".join(filter(None, found))
+    text = " ".join(filter(None, found)) if status == 0 else f"it failed with status {status}"
     if right and case.verdict == "leak":
         times, sizes = np.array(readings).T
         times -= diagnosis.run.tasks[0].started_at
