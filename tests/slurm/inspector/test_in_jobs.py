@@ -63,11 +63,11 @@ JOBS = {
         print(len(os.listdir("/proc/self/task")) == 1 and not any("jobmem" in name for name in sys.modules))
     """,
     "names from data": """
-        import collections, sys
+        import collections, itertools, sys
         globals()[sys.argv[1]] = []
         Row, rows = collections.namedtuple(sys.argv[2], "v"), []
         exec(compile(f"def {sys.argv[2]}(): time.sleep(0.3)", f"<{sys.argv[1]}>", "exec"))
-        for _ in until('"stacks"', 7):
+        for _ in itertools.chain(until('"stacks"', 12), until('"path":"rows"')):
             globals()[sys.argv[1]].append(os.environ["PRIVATE"] * 100_000)
             rows.append(Row(os.environ["PRIVATE"].encode() * 100_000))
             globals()[sys.argv[2]]()
@@ -125,7 +125,7 @@ def test_the_job_behaves_as_it_would_alone(jobs, name):
 
 def test_no_argument_or_value_is_written(jobs):
     folder, report = ended(jobs, "names from data")
-    assert "job.py" in report
+    assert "job.py" in (folder / "report.html").read_text()
     assert not [text for text in (report, *map(Path.read_text, folder.iterdir())) if "CANARY" in text]
 
 

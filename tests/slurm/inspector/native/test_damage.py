@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jobmem_exporter.base.units import MIB
+from jobmem_slurm.inspector.cpython.interpreter import Interpreter
 from jobmem_slurm.inspector.looking import Look, Target
 from jobmem_slurm.inspector.memory import Memory
 from jobmem_slurm.inspector.native.looker import ContentsLooker
@@ -55,6 +56,7 @@ def test_a_damaged_heap_gives_a_census_that_ends_and_holds_no_data(grown, seed, 
     records, earlier = [], iter(readings)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Pages, "resident", lambda _: next(earlier, readings[-1]))
+        patch.setattr(Interpreter, "is_up", True)  # Or damage there would spare it the census.
         for step in range(3):
             look = Look(10.0 * step, held_bytes=4 * MIB * step, cpu_seconds=30)
             records += looker.look(look)
