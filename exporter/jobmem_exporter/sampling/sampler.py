@@ -95,6 +95,9 @@ class Sampler:
         charge = self._charge(cgroup, account) if cgroup and account and not self._brief else None
         swapping = not memory or memory.swap_bytes != 0
         processes = self._read(pids, swapping or node.has_huge_page_pool())
+        # A reading that finds the job gone makes no row, so the next one must see the mark's rise too.
+        if charge and processes:
+            self._peak_charged_bytes = charge.peak_bytes
         files = self._rereader.files(processes)
         counted = [count for count in files.values() if count is not None]
         shares = self._sharing.shares(processes)
@@ -170,7 +173,6 @@ class Sampler:
         before, peak_bytes = self._peak_charged_bytes, cgroup.peak_charged_bytes()
         if not peak_bytes:
             return None
-        self._peak_charged_bytes = peak_bytes
         now_bytes = cgroup.charged_bytes() if peak_bytes > before else None
         return Charge(peak_bytes, peak_bytes - (now_bytes or peak_bytes), account.faults)
 

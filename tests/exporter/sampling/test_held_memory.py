@@ -12,6 +12,7 @@ import pytest
 from jobmem_exporter.base.units import GIB, MIB
 from jobmem_exporter.sampling.sampler import Sampler
 from jobmem_exporter.sampling.spikes import Spikes
+from jobmem_exporter.sources.cgroup import cgroup_of
 from tests.support import need, need_root, sized_jobs, wait_for
 
 both_ways = pytest.mark.parametrize("own", [True, False], ids=["cgroup", "processes"])
@@ -122,3 +123,16 @@ def test_a_neighbours_file_in_dev_shm_is_not_the_jobs(program):
         file.write(bytes(50 * MIB))
         file.flush()
         assert job.step().held_mib == pytest.approx(10, abs=4)
+
+
+def test_a_reading_that_finds_the_job_gone_leaves_its_last_spike_for_the_next(program):
+    need_root("to make a cgroup")
+    with sized_jobs.own_cgroup(1024 * MIB) as (_, prefix):
+        with subprocess.Popen(
+            [*prefix, "sh", "-c", 'echo; read _; "$0" hold:100', program[0]], stdin=-1, stdout=-1
+        ) as job:
+            job.stdout.readline()
+            sampler, cgroup = Sampler(0.0), cgroup_of(job.pid)
+            sampler.sample([job.pid], cgroup, True)
+        sampler.sample([], cgroup, True)
+        assert sampler.sample([], cgroup, True).charge.fallen_bytes > 90 * MIB
