@@ -45,7 +45,8 @@ in_thread()
 print(flush=True)
 while not select.select([0], [], [], 0.004)[0]:
     kept[secret + str(len(kept))] = secret.encode() * 2000
-    if not (child := os.fork()):
+    child = os.fork()
+    if not child:
         os._exit(any(one_round() not in digests for _ in range(2)))
     threads = [threading.Thread(target=in_thread) for _ in range(2)]
     [thread.start() for thread in threads]
@@ -71,7 +72,8 @@ class Inspector:
     def inspect(self, cpu_seconds):
         target, written = self.target, []
         process = read_process(target.pid)
-        held_bytes = process.sizes.anon_bytes if process else 0
+        # Every reader is to work, and one looks only at a large process.
+        held_bytes = (process.sizes.anon_bytes if process else 0) + 256 * MIB
         try:
             written += [self.threads.read(True), describe(target)]
             for reader in self.readers:
