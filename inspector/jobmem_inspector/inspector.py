@@ -87,7 +87,7 @@ class Inspector:
         if status and status is not before:
             schedule, working = self._schedule, not self._sampler.importing
             elapsed = status.time_s - (before or status).time_s
-            climbing = schedule.climbing or self._turns.gaining_on_gpu
+            climbing = schedule.climbing or self._turns.has_lead
             self._turns.budget.earn(elapsed, working and schedule.sustained, working and climbing)
             self._mind_headroom()
             self._rules.update(now, processes.by_pid)

@@ -32,6 +32,8 @@ class Turn:
     """A reader whose turns cost next to nothing sets this to have the next one then, off the schedule."""
     gpu_bytes: int = 0
     """A reader sets this to what it found in arrays on a GPU."""
+    has_lead: bool | None = None
+    """A reader sets this to whether it finds memory piling up, which earns the CPU time that a climb does."""
     _started: float = field(default_factory=time.thread_time)
 
     @property

@@ -48,6 +48,10 @@ def _free_space(seen: GrowthEvidence) -> Explanation:
     return replace(_new_memory(seen), pinning=seen.pinning)
 
 
+def _weighed_garbage(seen: GrowthEvidence) -> Explanation:
+    return Explanation(garbage=seen.garbage)
+
+
 def _gpu_pool(seen: GrowthEvidence) -> Explanation:
     return Explanation(level_tensor_bytes=level_tensor_bytes(seen.grower))
 
@@ -105,6 +109,8 @@ CAUSES = (
     Cause("bounded-buffer", lambda e: e.holders and all(each.bound_bytes for each in e.holders), _holders),
     Cause("container", lambda e: e.holders, _holders),
     Cause("copy-on-write", _copies, _holders),
+    Cause("gc-disabled", lambda e: e.garbage and e.garbage.collector_off, _weighed_garbage),
+    Cause("uncollected-cycles", lambda e: e.garbage, _weighed_garbage),
     Cause("container", lambda e: e.nested or e.handles, _new_memory),
     Cause("fragmentation", lambda e: level_tensor_bytes(e.grower), _gpu_pool),
     Cause("julia-heap", lambda e: e.new_memory.kind == "julia-heap", _new_memory),

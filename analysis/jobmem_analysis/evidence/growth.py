@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from jobmem_analysis.evidence.census import NewMemory, left_with_allocator, new_memory, replaces_malloc
+from jobmem_analysis.evidence.garbage import piled_up
 from jobmem_analysis.evidence.holders import growing
 from jobmem_analysis.evidence.holders.looks import LEAST_LOOKS
 from jobmem_analysis.evidence.holders.suspects import Suspect, suspects_in
@@ -12,10 +13,11 @@ from jobmem_analysis.evidence.reserves import filling_reserves
 from jobmem_analysis.model.diagnosis import Gap, Group, Holder, Resource
 from jobmem_analysis.model.growth import Growth, growth_window
 from jobmem_analysis.model.inspection import Inspection
-from jobmem_analysis.model.inspection.contents import Contents
+from jobmem_analysis.model.inspection.contents import Contents, Garbage
 from jobmem_analysis.model.run import Track
 
 _PRIVATE_MEMORY = ("anon", "memory")
+_LEAK_FACTOR = 1.5
 
 
 @dataclass(frozen=True)
@@ -113,6 +115,15 @@ class GrowthEvidence:
         if found or self.resource not in _PRIVATE_MEMORY or self.gains_processes:
             return found or NewMemory()
         return new_memory(self.track, self.pids, self.growth, (self.group or self.growth).rate_per_second)
+
+    @cached_property
+    def garbage(self) -> Garbage | None:
+        """The garbage in cycles that makes up much of the growth."""
+        if self.resource not in _PRIVATE_MEMORY or self.gains_processes:
+            return None
+        # A leak may go on beneath garbage, so more of it must have been weighed.
+        of_bytes = (self.growth.amount or 0) * (_LEAK_FACTOR if self.growth.verdict == "leak" else 1)
+        return piled_up(self.track, self.pids, of_bytes, growth_window(self.growth)[0]) if of_bytes else None
 
     @cached_property
     def reserves(self) -> Contents | None:

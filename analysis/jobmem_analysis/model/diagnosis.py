@@ -7,7 +7,7 @@ from jobmem_analysis.model.gpu import GpuPeak
 from jobmem_analysis.model.growth import GRAVEST_FIRST as GRAVEST_FIRST
 from jobmem_analysis.model.growth import Growth, Jump, Verdict
 from jobmem_analysis.model.growth import Severity as Severity
-from jobmem_analysis.model.inspection.contents import Contents, HeapTrend
+from jobmem_analysis.model.inspection.contents import Contents, Garbage, HeapTrend
 from jobmem_analysis.model.inspection.holders import HolderHistory, Progress, Site
 from jobmem_analysis.model.inspection.kept import KeptBlocks
 from jobmem_analysis.model.inspection.stacks import Stack, Unread
@@ -133,6 +133,8 @@ class Explanation:
     """The native calls whose blocks the growth is made of, the largest share first."""
     level_tensor_bytes: float | None = None
     """Under `fragmentation` on a GPU: the size of the tensors that were found, which did not grow."""
+    garbage: Garbage | None = None
+    """Under `uncollected-cycles` and `gc-disabled`: the garbage that was weighed."""
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from jobmem_analysis.model.diagnosis import (
     TaskDiagnosis,
 )
 from jobmem_analysis.model.gpu import GpuPeak
-from jobmem_analysis.model.inspection.contents import Contents, HeapTrend
+from jobmem_analysis.model.inspection.contents import Contents, Garbage, HeapTrend
 from jobmem_analysis.model.peak import Peak
 from jobmem_analysis.reports.job_data import job_data
 from jobmem_analysis.reports.wording.statements import headline
@@ -127,6 +127,7 @@ def _finding(finding: Finding) -> dict[str, Any]:
         "holders": list(map(_holder, finding.holders)),
         "sites": list(map(asdict, explanation.sites)),
         "contents": _as_json(explanation.contents),
+        "garbage": _as_json(explanation.garbage),
         "jvm_heap": _as_json(explanation.managed_heap),
         "pinning": _holder(explanation.pinning) if explanation.pinning else None,
         "level_tensor_bytes": explanation.level_tensor_bytes,
@@ -146,7 +147,7 @@ def _holder(holder: Holder) -> dict[str, Any]:
     return data | {name: list(history.get(name, ())) for name in ("sites", "put_at")}
 
 
-def _as_json(seen: Contents | GpuPeak | HeapTrend | Peak | None) -> dict[str, Any] | None:
+def _as_json(seen: Contents | Garbage | GpuPeak | HeapTrend | Peak | None) -> dict[str, Any] | None:
     """Converts a dataclass to plain data, with lists for tuples, as it is when read back from JSON."""
     data: dict[str, Any] | None = json.loads(json.dumps(asdict(seen))) if seen else None
     return data

@@ -282,6 +282,19 @@ class TrailsRecord(InspectionRecord, key="contents"):
 
 
 @dataclass(frozen=True)
+class GarbageRecord(InspectionRecord, key="garbage"):
+    """Objects that only cycles keep, and that the collector had not yet freed."""
+
+    size: Amount
+    """In bytes. There may have been more."""
+    types: tuple[str, ...] = ()
+    """Classes whose objects lead to most of it."""
+    variable: Variable | None = None
+    """A variable of the user's that has a live object of the first class."""
+    collector_off: bool = False
+
+
+@dataclass(frozen=True)
 class ManagedHeapRecord(InspectionRecord, key="managed_heap"):
     """What a collection left in a heap that a garbage collector manages."""
 

@@ -32,6 +32,7 @@ class _Slot:
     reader: Reader
     due_s: float = math.inf
     resuming: bool = False
+    has_lead: bool = False
     turns: int = 0
     failures: int = 0
 
@@ -46,7 +47,6 @@ class _Visited:
     growing: bool = False
     modules: int = 0
     most_gpu_bytes: int = 0
-    gained_on_gpu: bool = False
     slots: list[_Slot] = field(default_factory=list)
 
 
@@ -75,9 +75,9 @@ class Turns:
         return visited.most_gpu_bytes if visited else 0
 
     @property
-    def gaining_on_gpu(self) -> bool:
-        """Whether the latest look at any process found more in its arrays on a GPU than all before it."""
-        return any(each.gained_on_gpu for each in list(self._visited.values()))
+    def has_lead(self) -> bool:
+        """Whether a reader's latest look found a growth that the curve may not show, as on a GPU."""
+        return any(slot.has_lead for each in list(self._visited.values()) for slot in each.slots)
 
     def shed(self) -> None:
         """Gives the readers' memory back to the job."""
@@ -186,8 +186,10 @@ class Turns:
             self._shedding |= isinstance(error, MemoryError)
         else:
             slot.failures = 0
+            if turn.has_lead is not None:
+                slot.has_lead = turn.has_lead
             if turn.gpu_bytes:
-                visited.gained_on_gpu = turn.gpu_bytes > visited.most_gpu_bytes
+                slot.has_lead = turn.gpu_bytes > visited.most_gpu_bytes
                 visited.most_gpu_bytes = max(visited.most_gpu_bytes, turn.gpu_bytes)
         finally:
             target.memory.forget()

@@ -81,6 +81,25 @@ class Contents:
 
 
 @dataclass(frozen=True)
+class Garbage:
+    """The most that was found at one time, in one process, of objects that only cycles kept."""
+
+    pid: int
+    size_bytes: float
+    processes: int = 1
+    """How many processes were like that one, itself included."""
+    types: tuple[str, ...] = ()
+    """Classes whose objects lead to most of it."""
+    variable: Variable | None = None
+    """A variable of the user's that had a live object of the first class."""
+    collector_off: bool = False
+
+    @property
+    def total_bytes(self) -> float:
+        return self.size_bytes * self.processes
+
+
+@dataclass(frozen=True)
 class ManagedHeap:
     """What a runtime's heap held after its collections."""
 

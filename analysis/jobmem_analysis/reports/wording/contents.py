@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from jobmem_analysis.model.diagnosis import Finding, NodeDiagnosis
-from jobmem_analysis.model.inspection.contents import BlockSize, Contents, HeapTrend, Portion, Trail
+from jobmem_analysis.model.inspection.contents import BlockSize, Contents, Garbage, HeapTrend, Portion, Trail
 from jobmem_analysis.reports.wording.kept import tells_what_keeps
 from jobmem_exporter.base.units import KIB, duration, size, size_rate
 
@@ -29,6 +29,8 @@ def contents_lines(finding: Finding) -> list[str]:
     explanation = finding.explanation
     if explanation and explanation.managed_heap:
         return [_managed_heap(explanation.managed_heap)]
+    if explanation and explanation.garbage:
+        return list(_garbage(explanation.garbage))
     contents = explanation and explanation.contents
     if not explanation or not contents or (explanation.mechanism is None and finding.verdict != "leak"):
         return []
@@ -63,7 +65,8 @@ def contents_lines(finding: Finding) -> list[str]:
 
 def retention_lines(node: NodeDiagnosis) -> list[str]:
     """Says how much memory is free but kept by an allocator, unless a finding has said it."""
-    said = any(each.explanation and each.explanation.contents for each in node.findings)
+    found = (each.explanation for each in node.findings if each.explanation)
+    said = any(each.contents or each.garbage for each in found)  # A collection leaves free space behind it.
     return [_retained_text(node.retained)] if node.retained and not said else []
 
 
@@ -79,6 +82,17 @@ def _retained_text(contents: Contents) -> str:
         f"about {size(contents.idle_bytes)} of the process's {size(contents.resident_bytes)} is free inside"
         f" {where}, which keeps it for reuse"
     )
+
+
+def _garbage(garbage: Garbage) -> Iterator[str]:
+    where = " in one process" * (garbage.processes > 1)
+    wait = "is switched off" if garbage.collector_off else "had not yet freed it"
+    yield f"garbage in cycles, {size(garbage.size_bytes)} or more at once{where}; the collector {wait}"
+    if variable := garbage.variable:
+        place = f" ({variable.file}:{variable.line})" if variable.line else ""
+        yield f"it belongs to dead objects of {garbage.types[0]}, the class of `{variable.name}`{place}"
+    elif garbage.types:
+        yield f"it belongs to dead objects of {_listed(garbage.types)}"
 
 
 def _outside(contents: Contents) -> str:

@@ -51,7 +51,7 @@ def is_placed(finding: Finding) -> bool:
     """Whether a holder or the kept blocks tell where the memory comes from, which a stack only suggests."""
     if not (found := finding.explanation):
         return False
-    traced = found.contents and found.contents.named_trail
+    traced = (found.contents and found.contents.named_trail) or (found.garbage and found.garbage.variable)
     return bool(found.holders or found.sites or traced or any(k.site and k.site.line for k in found.kept))
 
 

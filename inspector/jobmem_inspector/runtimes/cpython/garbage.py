@@ -2,7 +2,8 @@
 
 from array import array
 from collections import Counter, deque
-from collections.abc import Generator
+from collections.abc import Generator, Iterable
+from itertools import chain
 from typing import Protocol
 
 from jobmem_inspector.native.managed import Proof
@@ -40,13 +41,18 @@ def try_as_garbage(python: CountedObjects, start: int) -> Generator[None, None, 
 
 
 def _is_kept(start: int, edges: "dict[int, array[int]]", counts: dict[int, int]) -> bool:
-    inner: Counter[int] = Counter()
-    for referents in edges.values():
-        inner.update(each for each in referents if each in counts)
-    waiting = [address for address, count in counts.items() if count > inner[address]]
-    kept = set(waiting)
-    while waiting and start not in kept:
-        new = {each for each in edges.get(waiting.pop(), ()) if each in counts} - kept
-        kept |= new
+    return start not in unreachable(edges, counts) or not counts[start]
+
+
+def unreachable(
+    edges: "dict[int, array[int]]", counts: dict[int, int], alive: Iterable[int] = ()
+) -> set[int]:
+    """Returns those of the counted objects that neither another object nor one of `alive` leads to."""
+    inner = Counter(filter(counts.__contains__, chain.from_iterable(edges.values())))
+    waiting = [*alive, *(address for address, count in counts.items() if count > inner[address])]
+    rest = counts.keys() - waiting
+    while waiting and rest:
+        new = rest.intersection(edges.get(waiting.pop(), ()))
+        rest -= new
         waiting += new
-    return start in kept or not counts[start]
+    return rest

@@ -2,7 +2,7 @@
 
 import struct
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -11,6 +11,7 @@ from jobmem_inspector.runtimes.cpython.layout import Layout, Version
 from jobmem_inspector.runtimes.cpython.lines import line_at
 from jobmem_inspector.runtimes.cpython.objects import TYPE_OFFSET, Objects
 
+_LINK_FLAGS = 3  # within the links of the collector's lists
 _MOST_THREADS, _MOST_FRAMES, _MOST_CODES = 512, 1200, 400
 _FIRST_MODULES = 30
 # cloudpickle, which sends functions to submitit's and Dask's workers, puts this in place of their file.
@@ -107,6 +108,25 @@ class Interpreter:
 
     def collector_is_off(self) -> bool:
         """Whether the cyclic garbage collector is disabled, or has a threshold of zero."""
+        state, young = self._collector()
+        layout = self.layout
+        flags = state + layout["_gc_runtime_state.enabled"], young + layout["gc_generation.threshold"]
+        return any(self.memory.read(address, 4) == bytes(4) for address in flags)
+
+    def generations(self) -> list[Iterator[int]]:
+        """Returns the objects in each of the collector's three lists, the newest first."""
+        young, size = self._collector()[1], self.layout["sizeof gc_generation"]
+        return [self._tracked_before(young + number * size) for number in range(3)]
+
+    def _tracked_before(self, head: int) -> Iterator[int]:
+        """Follows a list backwards, until it ends or the job is found to have changed it."""
+        word, link = self.memory.word, head
+        while (earlier := word(link + 8) & ~_LINK_FLAGS) != head and word(earlier) & ~_LINK_FLAGS == link:
+            link = earlier
+            yield link + self.layout["sizeof PyGC_Head"]
+
+    def _collector(self) -> tuple[int, int]:
+        """Returns the addresses of the collector's state and of its youngest generation."""
         layout, runtime = self.layout, self.symbols["_PyRuntime"]
         state = (
             runtime + layout["_PyRuntimeState.gc"]
@@ -114,8 +134,7 @@ class Interpreter:
             else self.state + layout["PyInterpreterState.gc"]
         )
         young = layout.get("_gc_runtime_state.young") or layout["_gc_runtime_state.generations"]
-        offsets = layout["_gc_runtime_state.enabled"], young + layout["gc_generation.threshold"]
-        return any(self.memory.read(state + offset, 4) == bytes(4) for offset in offsets)
+        return state, state + young
 
     def threads(self) -> list[Thread]:
         """The main thread first."""

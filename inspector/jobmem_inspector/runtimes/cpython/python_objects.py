@@ -15,6 +15,7 @@ from jobmem_inspector.runtimes.cpython.heap.pytypes import HAS_GC, LEAVES, MANAG
 from jobmem_inspector.runtimes.cpython.heap.roots import running_roots, running_stacks
 from jobmem_inspector.runtimes.cpython.interpreter import REFERENCE_MASK, Interpreter
 from jobmem_inspector.runtimes.cpython.objects import TYPE_OFFSET
+from jobmem_inspector.runtimes.cpython.references import ATTRIBUTE
 
 _MANAGED_WEAK_REFERENCES = 1 << 3  # within `tp_flags`
 _FUNCTION_FIELDS = ("func_closure", "func_defaults", "func_kwdefaults", "func_dict")
@@ -24,6 +25,8 @@ _WEAK = frozenset(
 )
 # What these hold is the whole program's.
 _NAMESPACES = ("type", "module")
+_DESCRIPTORS, _DESCRIBED_TYPE = ("getset_descriptor", "member_descriptor"), 16
+_UNTRACKED_IN_3_7 = (1 << 63) - 2  # `_PyGC_REFS_UNTRACKED`, read as unsigned
 _MOST_ITEMS, _MOST_CHECKED_ITEMS = 10_000, 500
 # The collector's links, and then the slots for a dict and weak references, come before an object.
 _OBJECT_OFFSETS = (0, 16, 32)
@@ -48,15 +51,18 @@ class PythonObjects:
         self.heap.refresh()
         self._variables = None
 
-    def variable_of(self, address: int) -> Variable | None:
-        """Returns a global's name before a local's, and an outer function's before an inner one's."""
+    def variables(self) -> dict[int, Node]:
+        """Returns the user's variables by their objects: globals first, and outer functions before inner."""
         if self._variables is None:
             self._variables = {}
             self._names.note_running(stacks := running_stacks(self.heap))
             for root, references in running_roots(self.heap, stacks, users=True):
                 for edge, key, value, _ in references:
                     self._variables.setdefault(value, Node(root, edge, key, value, self.heap.type_of(value)))
-        node = self._variables.get(address)
+        return self._variables
+
+    def variable_of(self, address: int) -> Variable | None:
+        node = self.variables().get(address)
         if not node or not node.pytype:
             return None
         if (key := (node.key, node.pytype.address)) not in self._described:
@@ -113,6 +119,13 @@ class PythonObjects:
         pytype = self.heap.type_of(address)
         return bool(pytype and pytype.flags & HAS_GC)
 
+    def is_tracked(self, address: int, pytype: PyType) -> bool:
+        """Whether the object is in one of the collector's lists. A tuple or a dict of leaves is not."""
+        head, word = address - self._python.layout["sizeof PyGC_Head"], self._memory.word
+        if self._python.minor < 8:
+            return bool(pytype.flags & HAS_GC) and word(head + 16) >> 1 != _UNTRACKED_IN_3_7
+        return bool(pytype.flags & HAS_GC and word(head))
+
     def is_interpreter(self, mapping: Mapping) -> bool:
         own = self._memory.mapping_at(self._python.symbols["PyType_Type"])
         return bool(own and own.inode == mapping.inode)
@@ -142,9 +155,20 @@ class PythonObjects:
             if of and (of.category not in LEAVES or of.flags & HAS_GC) and of.category not in _NAMESPACES
         ]
 
+    def counted_references(self, address: int, pytype: PyType) -> list[int]:
+        """Returns what an object refers to, its class included, as often as it counts in their references."""
+        found = self._counted(address, pytype)
+        return [*filter(None, found), *[pytype.address] * pytype.is_class]
+
     def _counted(self, address: int, pytype: PyType) -> Iterable[int]:
-        """The search for holders looks through cells, which several closures and frames may share."""
+        """The search for holders looks through cells and namespaces, which several objects may share."""
         word, layout = self._memory.word, self._python.layout
+        if pytype.category == "type":
+            return [*self.heap.types.parts(address), word(address + layout["PyTypeObject.tp_base"])]
+        if pytype.category == "module":
+            return ()
+        if pytype.name in _DESCRIPTORS:
+            return [word(address + _DESCRIBED_TYPE)]
         if pytype.category == "function":
             return [word(address + layout[f"PyFunctionObject.{field}"]) for field in _FUNCTION_FIELDS]
         if pytype.category in ("frame", "generator"):
@@ -156,7 +180,9 @@ class PythonObjects:
             values = self._memory.words(first, len(self._python.local_names(code)))
             caller = word(address + layout["PyFrameObject.f_back"]) if pytype.category == "frame" else 0
             return [caller, *(value & REFERENCE_MASK for value in values)]
-        # An instance's attributes are given as its own, so its dict must not count them again.
-        own_dict = word(address + pytype.dict_offset) if pytype.dict_offset else 0
         references = self.heap.references(address, pytype, _MOST_ITEMS)
-        return [value for _, _, value, _ in references if value != own_dict]
+        if not (own_dict := self.heap.dict_or_values(address, pytype)[0]):
+            return [value for _, _, value, _ in references]
+        # Then the dict refers to the attributes. A slot has its name as text, and not by its address.
+        others = (value for edge, key, value, _ in references if edge != ATTRIBUTE or isinstance(key, str))
+        return [own_dict, *(value for value in others if value != own_dict)]

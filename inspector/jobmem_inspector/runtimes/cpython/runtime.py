@@ -43,9 +43,11 @@ class CPython(Runtime):
         return Threads(self.python)
 
     def readers(self) -> Iterable[Reader]:
+        from jobmem_inspector.runtimes.cpython.garbage_survey import GarbageReader
         from jobmem_inspector.runtimes.cpython.heap.reader import HeapReader
 
-        return [HeapReader(self.python)]
+        holders = HeapReader(self.python)
+        return [holders, GarbageReader(self.python, lambda: holders.found_bytes)]
 
     def objects(self) -> ManagedObjects:
         from jobmem_inspector.runtimes.cpython.python_objects import PythonObjects

@@ -188,9 +188,20 @@ class Heap:
 
     def attributes(self, address: int, pytype: PyType) -> Iterator[Reference]:
         """Yields an instance's slots and the entries of its `__dict__`, wherever this release keeps them."""
-        word, minor = self._word, self.python.minor
         for name, offset in pytype.members:
-            yield ATTRIBUTE, name, word(address + offset), 1.0
+            yield ATTRIBUTE, name, self._word(address + offset), 1.0
+        names, values = self.dict_or_values(address, pytype)
+        if names:
+            yield from self.names(names)
+        elif values and pytype.flags & HEAP_TYPE:
+            keys = self._shared_keys(pytype)
+            count = len(keys) if self.python.minor < 13 else self.memory.integer(values - 8, 1)
+            for key, value in zip(keys, self.memory.words(values, min(len(keys), count)), strict=False):
+                yield ATTRIBUTE, key, value, 1.0
+
+    def dict_or_values(self, address: int, pytype: PyType) -> tuple[int, int]:
+        """Returns the addresses of an instance's `__dict__`, and of its attributes' values if it has none."""
+        word, minor = self._word, self.python.minor
         names = values = 0
         if minor < 11 or not pytype.flags & MANAGED_DICT:
             names = word(address + pytype.dict_offset) if pytype.dict_offset else 0
@@ -200,13 +211,7 @@ class Heap:
             values = word(address - 32)
         elif minor >= 13 and pytype.flags & INLINE_VALUES:
             values = address + pytype.basic_bytes + self.layout["PyDictValues.values"]
-        if names:
-            yield from self.names(names)
-        elif values and pytype.flags & HEAP_TYPE:
-            keys = self._shared_keys(pytype)
-            count = len(keys) if minor < 13 else min(len(keys), self.memory.integer(values - 8, 1))
-            for key, value in zip(keys, self.memory.words(values, count), strict=False):
-                yield ATTRIBUTE, key, value, 1.0
+        return names, values
 
     def names(self, namespace: int) -> Iterator[Reference]:
         for key, value in self.python.objects.dict_items(namespace, _MOST_ATTRIBUTES):

@@ -93,12 +93,14 @@ class TypeTable:
 
     def ancestors(self, pytype: PyType) -> list[PyType]:
         """Returns a class and all that it inherits from, its mixins too."""
-        mro = self._python.memory.word(
-            pytype.address + self._python.layout["PyTypeObject.tp_dict"] + _DICT_TO_MRO_BYTES
-        )
-        return list(filter(None, map(self.at, self._python.objects.tuple_items(mro, _MOST_BASES)))) or [
-            pytype
-        ]
+        mro = self._python.objects.tuple_items(self.parts(pytype.address)[-1], _MOST_BASES)
+        return list(filter(None, map(self.at, mro))) or [pytype]
+
+    def parts(self, address: int) -> tuple[int, ...]:
+        """Returns the addresses of a type's namespace and of its tuples `__bases__` and `__mro__`."""
+        names = address + self._python.layout["PyTypeObject.tp_dict"]
+        offsets = 0, _DICT_TO_MRO_BYTES - 8, _DICT_TO_MRO_BYTES
+        return tuple(self._python.memory.word(names + offset) for offset in offsets)
 
     def methods(self, pytype: PyType) -> set[str]:
         """Returns the names that a class defines or inherits."""

@@ -92,6 +92,8 @@ class HeapReader:
         self._searched_modules = self._imports_seen = 0
         self._least_counts: dict[str, int] = {}
         self._was_interrupted = False
+        self.found_bytes = 0.0
+        """What the latest whole walk found to be alive."""
 
     def read(self, turn: Turn) -> Iterator[HoldersRecord]:
         heap = self._heap
@@ -135,6 +137,7 @@ class HeapReader:
         yield HoldersRecord(**record)
 
     def _note_totals(self, turn: Turn, walk: Walk) -> None:
+        self.found_bytes = walk.found_bytes
         totals = turn.held_bytes, walk.found_bytes, len(self._heap.modules)
         self._recent = [*self._recent, totals][-_RECENT_WALKS:]
 
