@@ -67,8 +67,8 @@ CASES = {
 }
 MEMORY = re.compile(r"(?<=mem=)\d+(?=M)|(?<=MinMemoryNode=)\d+|(?<=MinMemoryCPU=)\d+")
 FIELDS = (
-    "JobName Nice JobState Requeue ExitCode TimeLimit NumNodes NumCPUs NumTasks CPUs/Task TRES MinMemoryNode"
-    " MinMemoryCPU OverSubscribe Comment StdIn"
+    "JobName Nice JobState Requeue ExitCode TimeLimit NumNodes NumCPUs NumTasks CPUs/Task (?:Req)?TRES"
+    " MinMemoryNode MinMemoryCPU OverSubscribe Comment StdIn"
 )
 
 
