@@ -78,6 +78,7 @@ class Curve:
         rise = self._zoomed_in(final_rise(self.floor, self.scale, self.started_seconds), self.window)
         if not rise or self._is_coarse_step(rise):
             return None
+        rise = self._joined_across_tooth(rise)
         hidden = rise.onset_seconds - self.started_seconds
         if hidden > 0 and rise.onset_seconds <= self.floor.grid[0]:  # Its beginning is under the first tooth.
             return replace(rise, onset_seconds=self.started_seconds, amount=rise.amount + rise.rate * hidden)
@@ -85,6 +86,25 @@ class Curve:
             usual = median(self.floor.fit[self.floor.grid <= rise.onset_seconds])
             rise = replace(rise, amount=min(rise.amount, rise.level - usual))
         return rise if rise.amount >= self.scale.least else None
+
+    def _joined_across_tooth(self, rise: Rise) -> Rise:
+        """Takes in the episode before, if all that parts them is a tooth, under which a floor is flat."""
+        floor, window = self.floor, self.window
+        before = [each for each in self.episodes if each.end_seconds <= rise.onset_seconds]
+        if not (floor.tooth_height and before) or (earlier := before[-1]).released or rise.fading:
+            return rise
+        between = window.values[
+            slice(*window.seconds.searchsorted([earlier.end_seconds, rise.onset_seconds]))
+        ]
+        gap, pace = rise.onset_seconds - earlier.end_seconds, earlier.amount / earlier.working_seconds
+        went_on = len(between) > 0 and between.max() - between[0] > pace * gap / 2
+        is_alike = max(pace, rise.rate) < 2 * min(pace, rise.rate)
+        if not (went_on and is_alike and gap < min(earlier.working_seconds, rise.seconds)):
+            return rise
+        amount = earlier.amount + rise.amount
+        rate = amount / (rise.end_seconds - earlier.start_seconds)
+        rates = min(rate, rise.rate_range[0]), max(rate, rise.rate_range[1])
+        return replace(rise, onset_seconds=earlier.start_seconds, amount=amount, rate=rate, rate_range=rates)
 
     def _is_coarse_step(self, rise: Rise) -> bool:
         """Whether the rise is a line through one step, which a few samples cannot set apart, and a rest."""

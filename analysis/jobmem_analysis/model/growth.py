@@ -25,7 +25,7 @@ class Episode:
     working_seconds: float
     """How long it grew, less any time for which the job was suspended."""
     stayed_level: bool = False
-    """Whether the floor hardly moved from then to the end."""
+    """Whether it hardly moved from then to the end."""
 
 
 @dataclass(frozen=True)

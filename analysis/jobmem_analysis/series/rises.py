@@ -309,5 +309,12 @@ def _episode(
     steady = np.abs(gains - median(gains)) < STRAIGHT_TOLERANCE * median(gains)
     if after_start < notable / 2 and (steady.mean() < 1 / 2 or gains[steady].sum() < amount / 2):
         return None
-    released, level = fit[end] - fit[end:].min() > amount / 2, np.ptp(fit[end:]) <= LEVEL_SHARE * amount
-    return Episode(began, ended, amount, bool(released), ended - began, bool(level))
+    released = fit[end] - fit[end:].min() > amount / 2
+    return Episode(began, ended, amount, bool(released), ended - began, _stays_level(floor, end, amount))
+
+
+def _stays_level(floor: Floor, end: int, amount: float) -> bool:
+    """Whether the floor hardly moves from a grid point on, and nor do the samples above it."""
+    later = floor.window.values[floor.window.seconds >= floor.grid[end]]
+    usual = [median(part) for part in np.array_split(later, limits.RISE_POINTS) if len(part)]
+    return bool(max(np.ptp(floor.fit[end:]), np.ptp(usual or 0.0)) <= LEVEL_SHARE * amount)

@@ -170,3 +170,15 @@ def test_what_the_job_emptied_and_malloc_keeps_is_no_leak():
     diagnosis = job(100 + np.minimum(T, 300), holders=[replace(emptied, series=series)], contents=[census])
     assert (diagnosis.mechanism, diagnosis.severity) == ("allocator-retention", None)
     assert "free inside malloc" in str(diagnosis)
+
+
+def test_a_level_job_that_is_mostly_free_space_says_so():
+    census = Contents(400, 1, 300, resident_bytes=400 * MIB, malloc_free_bytes=380 * MIB, in_python=True)
+    assert "380 MiB of the process's 400 MiB is free" in str(job(400, contents=[census]))
+    assert "free" not in str(job(400, contents=[replace(census, malloc_free_bytes=200 * MIB)]))
+
+
+@pytest.mark.parametrize("period_seconds", range(160, 300, 20))
+def test_a_ramp_that_is_partly_given_back_a_few_times_is_one_growth(period_seconds):
+    diagnosis = job(50 + T - period_seconds / 3 * (T // period_seconds))
+    assert diagnosis.verdict == "leak"

@@ -8,6 +8,7 @@ from jobmem_analysis.reports.wording.peak import MOST_OBJECTS
 
 _ABOUT_GROWTH = frozenset({"Growth", "Where", "Holder", "Kept", "Made of", "Doing", "Why"})
 _BESIDE_THE_POINT = frozenset({"At peak", "Free", "Earlier", "Not it", "Job"})
+_MOSTLY_FREE_SHARE = 0.75
 
 
 def is_healthy(task: Task, node: NodeDiagnosis) -> bool:
@@ -31,7 +32,10 @@ def spared_labels(task: Task, node: NodeDiagnosis) -> frozenset[str]:
         return frozenset()
     spared = _BESIDE_THE_POINT | _ABOUT_GROWTH | (frozenset() if node.track.marks else {"Phases"})
     if node.severity is None:  # That most of what it holds is free says more than whose it is.
-        return spared - {"Made of"} if node.mechanism == "allocator-retention" else spared
+        if node.mechanism == "allocator-retention":
+            return spared - {"Made of"}
+        idle_bytes = node.retained.idle_bytes if node.retained else 0
+        return spared - {"Free"} if idle_bytes > _MOSTLY_FREE_SHARE * (node.peak_held_bytes or 0) else spared
     return (spared | {"Peak"}) - _account_of_growth(node)
 
 
