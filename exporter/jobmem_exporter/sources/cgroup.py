@@ -86,8 +86,10 @@ def parse_account(text: bytes, swap_bytes: int | None = None) -> Account | None:
     cache, unevictable, hugetlb = max(0, files - shmem), stat.get(b"unevictable", 0), stat.get(b"hugetlb")
     # Locking takes a file's page off the lists that reclaim scans, and MADV_FREE puts an anonymous one there.
     locked = max(0, min(unevictable, cache - on_file_lists))
+    # The counters may be of different moments, but locked pages that are nothing else are a file's.
+    locked = max(locked, unevictable - anon - shmem)
     kernel = (kernel or 0) + locked if locked else kernel
-    memory = Memory(anon + (hugetlb or 0), shmem, kernel, swap_bytes, cache - locked)
+    memory = Memory(anon + (hugetlb or 0), shmem, kernel, swap_bytes, max(0, cache - locked))
     mapped = stat.get(b"file_mapped", stat.get(b"mapped_file", 0))
     # Before Linux 5.9 only files were counted, under the shorter name.
     refaults = stat.get(b"workingset_refault_file", stat.get(b"workingset_refault"))

@@ -30,3 +30,9 @@ def test_cgroup_v2_shows_locked_files_and_charged_huge_pages():
     mib = {"anon": 10, "file": 500, "shmem": 20, "inactive_file": 80, "unevictable": 400, "hugetlb": 6}
     memory = parse_account("".join(f"{key} {size * MIB}\n" for key, size in mib.items()).encode()).memory
     assert (memory.held_bytes, memory.cache_bytes) == (436 * MIB, 80 * MIB)
+
+
+def test_locked_files_count_whole_though_the_count_of_the_cache_lags():
+    mib = {"total_rss": 10, "total_cache": 125, "total_shmem": 0, "total_unevictable": 200}
+    memory = parse_account("".join(f"{key} {size * MIB}\n" for key, size in mib.items()).encode()).memory
+    assert (memory.held_bytes, memory.cache_bytes) == (200 * MIB, 0)
