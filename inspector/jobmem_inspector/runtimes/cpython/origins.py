@@ -17,6 +17,8 @@ _SUFFIXES = (".py", ".pyw", ".pyx", ".ipynb", ".smk", "Snakefile")
 CELL = "notebook cell"
 cell_numbers: dict[str, int | None] = {}
 """By path, which is particular to one kernel. `cells` fills it."""
+scripts: set[str] = set()
+"""The scripts that processes were started with. Before Python 3.9 their paths may look like any text."""
 
 
 class Source(NamedTuple):
@@ -29,11 +31,11 @@ class Source(NamedTuple):
 def source_of(path: str) -> Source:
     """`path` is a code object's `co_filename`, or a module's `__file__`."""
     number = cell_numbers.get(path)
-    return Source(f"{CELL} {number}", "user") if number else _by_path(path)
+    return Source(f"{CELL} {number}", "user") if number else _by_path(path, path in scripts)
 
 
 @lru_cache(maxsize=2048)
-def _by_path(path: str) -> Source:
+def _by_path(path: str, is_script: bool) -> Source:
     if found := _LIBRARY.match(path):
         return Source(found[1], "library", re.split(r"[/.]", found[1])[0])
     if found := _STANDARD.match(path):
@@ -41,7 +43,7 @@ def _by_path(path: str) -> Source:
     if found := _CELL.match(path):
         return Source(f"{CELL} {found[1]}" if found[1] else CELL, "user")
     # `compile` takes any text as the name of a file, the job's data too.
-    is_label = bool(path) and not path.startswith("/") and not path.endswith(_SUFFIXES)
+    is_label = bool(path) and not (is_script or path.startswith("/") or path.endswith(_SUFFIXES))
     if path.startswith("<") or is_label or _GENERATED.match(path):
         name = path if path.startswith("<frozen ") or path in _UNNAMED_SCRIPTS else "<generated>"
         return Source(name, "user" if path in _UNNAMED_SCRIPTS else "standard")

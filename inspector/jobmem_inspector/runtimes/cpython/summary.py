@@ -4,7 +4,7 @@ from jobmem_exporter.recording.inspection import Frame as RecordedFrame
 from jobmem_inspector.runtimes.cpython.cells import number_cells
 from jobmem_inspector.runtimes.cpython.interpreter import FIRST_GLOBALS, Frame, Interpreter
 from jobmem_inspector.runtimes.cpython.loops import in_loop, is_called_again
-from jobmem_inspector.runtimes.cpython.origins import Source, source_of
+from jobmem_inspector.runtimes.cpython.origins import Source, scripts, source_of
 from jobmem_inspector.runtimes.frames import ThreadStack, abridge
 
 _GENERATED = Source("<generated>", "standard")
@@ -12,6 +12,8 @@ _GENERATED = Source("<generated>", "standard")
 
 def summarise(python: Interpreter, frames: list[Frame], main: bool, running: bool) -> ThreadStack:
     number_cells(python, frames)
+    if main and frames and python.minor < 9 and frames[0].code.name == "<module>":
+        scripts.add(frames[0].code.file)
     # A forked worker still has the frames that its parent was in.
     starts = (place for place, frame in enumerate(frames) if _starts_a_worker(frame))
     frames = frames[max(starts, default=0) :]

@@ -93,6 +93,15 @@ def test_every_threads_stack_is_as_py_spy_sees_it(release, script):
         assert describe(target) == ProgramRecord("python", version, "job.py")
 
 
+@every_python
+def test_a_script_with_no_suffix_is_the_users(release, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("train").write_text("import os\nos.write(1, b'\\n'); os.read(0, 1)\n")
+    with opened("train", python=python_of(release)) as (_, target):
+        ((frame,),) = (stack.frames for stack in target.runtime.stack_reader().read(False))
+    assert (frame.file, frame.line, frame.origin) == ("train", 2, "user")
+
+
 CALLBACK = """
 import sys
 def step(number):
