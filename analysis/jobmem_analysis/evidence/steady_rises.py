@@ -6,7 +6,12 @@ from dataclasses import replace
 import numpy as np
 
 from jobmem_analysis.evidence.curve import Curve
-from jobmem_analysis.evidence.holders.bounds import by_its_length, has_bound, holder_amounts
+from jobmem_analysis.evidence.holders.bounds import (
+    by_its_length,
+    has_bound,
+    holder_amounts,
+    since_last_emptied,
+)
 from jobmem_analysis.model.columns import Floats, values
 from jobmem_analysis.model.inspection.holders import HolderHistory
 from jobmem_analysis.model.run import Track
@@ -44,7 +49,7 @@ def holder_rise(curve: Curve) -> Rise | None:
     window, in_memory = curve.window, curve.context.resource in ("anon", "memory")
     level, rises = float(window.values[-1]), []
     for holder in curve.context.inspection.holders:
-        seconds, amounts = _readings(by_its_length(holder), curve)
+        seconds, amounts = _readings(by_its_length(since_last_emptied(holder)), curve)
         if has_bound(holder) or len(seconds) < limits.BYTES.steps or _grows_in_bounded_part(holder, curve):
             continue
         items = holder.series.get("items")

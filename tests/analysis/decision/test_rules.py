@@ -337,6 +337,15 @@ def test_small_items_that_come_to_much_are_a_leak_beneath_a_noisy_curve():
     assert job(8000 + T / 2 + 400 * NOISE, holders=[names]).worst.rule == "holder-rises"
 
 
+def test_a_list_that_is_made_anew_did_not_keep_growing():
+    grown = holder(0.05, used_later=False)
+    shares = [1] * (len(grown.times_s) - 4) + [0.5, 0.05, 0.5, 1.1]
+    anew = replace(
+        grown, series={name: tuple(np.multiply(each, shares)) for name, each in grown.series.items()}
+    )
+    assert job(8000 + T / 20 + 40 * NOISE, holders=[anew]).verdict != "leak"
+
+
 def test_an_object_whose_bounded_buffer_grows_is_no_leak():
     queue = replace(holder(0.05, used_later=False), path="queue")
     buffer = replace(holder(0.05, bound_items=100), path="queue._buffer")

@@ -11,6 +11,8 @@ from jobmem_analysis.series.thresholds import DOUBLING_SECONDS
 
 # A holder was made at its full size if this share of its growth is the first use of arrays that it had.
 _FIRST_USE_SHARE = 0.6
+# Of its greatest length so far.
+_SHRUNK_SHARE, _EMPTIED_SHARE = 2 / 3, 1 / 3
 
 
 def measures_of(resource: Resource) -> tuple[str, ...]:
@@ -36,6 +38,21 @@ def by_its_length(holder: HolderHistory) -> HolderHistory:
     series = {name: tuple(np.array(values)[met]) for name, values in holder.series.items()}
     series["anon"] = tuple(items[met] * np.median(sizes[met] / items[met]))
     return replace(holder, times_s=tuple(np.array(holder.times_s)[met]), series=series)
+
+
+def since_last_emptied(holder: HolderHistory) -> HolderHistory:
+    """Returns a container's history from when it was last emptied, or made anew by another call.
+
+    One low reading may be of another object that had its name for a moment, and none means it was not met.
+    """
+    items = np.array(holder.series.get("items", ()))
+    shares = np.divide(items, np.maximum.accumulate(items), out=np.ones(len(items)), where=items > 0)
+    low = np.flatnonzero(shares < _SHRUNK_SHARE)
+    if len(low) < 2 or shares.min() > _EMPTIED_SHARE:
+        return holder
+    first = max(low[np.diff(items, prepend=np.inf)[low] < 0], default=low[0])
+    series = {name: values[first:] for name, values in holder.series.items()}
+    return replace(holder, times_s=holder.times_s[first:], series=series)
 
 
 def has_bound(holder: HolderHistory) -> bool:

@@ -24,6 +24,8 @@ class Scope:
     frame: Frame | None = None
     caller: Frame | None = None
     """For a library's frame, the innermost of the user's above it."""
+    called_at: int | None = None
+    """For a frame of the user's, their line above it. Its variables are other objects in another call."""
 
 
 Root = tuple[Node, Iterator[Reference]]
@@ -73,7 +75,7 @@ def running_roots(heap: Heap, stacks: list[list[Frame]], users: bool) -> Iterato
                 yield _root(Scope("user", file), namespace), heap.names(namespace)
     for scope in scopes:
         if frame := scope.frame:
-            yield _root(scope, frame.code.address), heap.variables(frame.code, frame.locals_address)
+            yield _root(scope, _identity(frame, scope)), heap.variables(frame.code, frame.locals_address)
 
 
 def unnamed_roots(heap: Heap, stacks: list[list[Frame]]) -> Iterator[Root]:
@@ -84,7 +86,7 @@ def unnamed_roots(heap: Heap, stacks: list[list[Frame]]) -> Iterator[Root]:
             containers = [value for value in values if heap.category_of(value) in ("list", "dict", "set")]
             built = [(VARIABLE, (frame.code, UNNAMED), value, 1.0) for value in containers]
             others = [(HIDDEN, None, value, 1.0) for value in values[:4]]
-            yield _root(scope, frame.code.address), iter([*built, *others])
+            yield _root(scope, _identity(frame, scope)), iter([*built, *others])
     if (module := heap.modules.by_name.get("atexit")) and (callbacks := heap.exit_handlers.piling_up(module)):
         yield _root(Scope("standard", None, module), module), iter([(ATTRIBUTE, "callbacks", callbacks, 1.0)])
     offset = heap.layout["PyThreadState.context"]
@@ -107,14 +109,20 @@ def nameless_root(origin: Origin, address: int) -> Root:
 def _frames(stacks: list[list[Frame]]) -> list[Scope]:
     scopes = []
     for stack in stacks:
-        caller = None
+        caller: Frame | None = None
         for frame in stack:
             origin = source_of(frame.code.file).origin
-            caller = frame if origin == "user" else caller
-            scopes.append(
-                Scope(origin, frame.code.file, frame=frame, caller=None if origin == "user" else caller)
-            )
+            if origin == "user":
+                line = caller.line if caller else None
+                scopes.append(Scope(origin, frame.code.file, frame=frame, called_at=line))
+                caller = frame
+            else:
+                scopes.append(Scope(origin, frame.code.file, frame=frame, caller=caller))
     return scopes[:_MOST_FRAMES]
+
+
+def _identity(frame: Frame, scope: Scope) -> int:
+    return hash((frame.code.address, scope.called_at or 0))
 
 
 def _root(scope: Scope, identity: int) -> Node:

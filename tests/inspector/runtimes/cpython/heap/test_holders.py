@@ -594,3 +594,20 @@ def test_items_that_are_large_graphs_with_cycles(tmp_path):
     """
     result = run(tmp_path, source)
     assert result.holder("figures").series["anon"][-1] == pytest.approx(40 * 1.1e6, rel=0.15)
+
+
+def test_what_another_call_builds_does_not_take_the_name_of_the_first_result(tmp_path):
+    job = """
+        def build(parts):
+            built = []
+            for _ in range(parts):
+                built.append(bytearray(b"x") * 1_000_000)
+                look()
+            return built
+        data = build(6)
+        build(12)
+    """
+    most_items = [
+        max(each.series["items"]) for each in run(tmp_path, job).inspection.holders if each.path == "data"
+    ]
+    assert max(most_items) == 6
