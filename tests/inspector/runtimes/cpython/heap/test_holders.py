@@ -596,7 +596,7 @@ def test_items_that_are_large_graphs_with_cycles(tmp_path):
     assert result.holder("figures").series["anon"][-1] == pytest.approx(40 * 1.1e6, rel=0.15)
 
 
-def test_what_another_call_builds_does_not_take_the_name_of_the_first_result(tmp_path):
+def test_what_another_call_builds_is_another_holder(tmp_path):
     job = """
         def build(parts):
             built = []
@@ -607,7 +607,5 @@ def test_what_another_call_builds_does_not_take_the_name_of_the_first_result(tmp
         data = build(6)
         build(12)
     """
-    most_items = [
-        max(each.series["items"]) for each in run(tmp_path, job).inspection.holders if each.path == "data"
-    ]
-    assert max(most_items) == 6
+    first, second = (each.series["items"] for each in run(tmp_path, job).inspection.holders)
+    assert (max(first), second) == (6, tuple(range(1, 13)))
