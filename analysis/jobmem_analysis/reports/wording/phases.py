@@ -72,7 +72,7 @@ def _notable(phases: Sequence[Phase]) -> list[Phase]:
 
 def itemised(phases: Sequence[Phase], most: float = math.inf) -> Sequence[Phase]:
     """Makes a phase of each visit, to set beside the others, if all marks count the same thing."""
-    if len(phases) == 1 and len(phases[0].visits) <= most:
+    if len(phases) == 1 and len(phases[0].visits) <= most and phases[0].visits[0].source == "mark":
         return [Phase(visit.label, (visit,)) for visit in phases[0].visits]
     return phases
 
