@@ -8,6 +8,7 @@ import subprocess
 import tempfile
 import time
 from contextlib import contextmanager, nullcontext, suppress
+from statistics import median
 from typing import NamedTuple
 
 import psutil
@@ -90,7 +91,7 @@ def measure(jobs, processes, options, with_peer):
             (cost, page), *others = costs(servers, options.scrapes, options.interval)
             idle = idle_share(ours.process.pid)
             descriptors = psutil.Process(ours.process.pid).num_fds()
-        bare = bare_seconds(psutil.pids())
+        bare = median(bare_seconds(psutil.pids()) for _ in range(5))
     counted = sum(page.value(catalogue.JOB_THREADS, jobid=str(job_id)) or 0 for job_id in range(jobs))
     assert counted == jobs * processes, f"the exporter saw {counted:.0f} processes"
     strangers = len(page.select(catalogue.JOB_INFO)) - jobs
@@ -103,7 +104,8 @@ def measure(jobs, processes, options, with_peer):
     for other, _ in others:
         print(f"  process-exporter  {other}")
         print(f"  1/{other.cpu_seconds / cost.cpu_seconds:.1f} of the peer's CPU (target: at most 1/10)")
-    print(f"  bare reads        {bare * 1000:6.0f} ms for every process's stat and status", flush=True)
+    print(f"  bare reads        {bare * 1000:6.0f} ms for every process's stat and status")
+    print(f"  {cost.cpu_seconds / bare:.1f} times the bare reads (target: at most 2)", flush=True)
     return cost
 
 
