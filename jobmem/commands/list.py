@@ -1,6 +1,7 @@
 import json
 import os
 import time
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
@@ -73,11 +74,19 @@ def _summary(summaries: list[RecordingSummary]) -> dict[str, Any]:
         "started_at": min(each.header.started_at for each in summaries),
         "seconds": max(each.seconds for each in summaries),
         "ending": decisive.ending,
-        "peak_held_bytes": max(filter(None, (each.peak_bytes for each in summaries)), default=None),
+        "peak_held_bytes": _peak_bytes(summaries),
         "severity": severity,
         "verdict": verdict,
         "opening": next((each.opening for each in leading), None),
     }
+
+
+def _peak_bytes(summaries: list[RecordingSummary]) -> int | None:
+    """Returns the most that one node held. Ranks that were recorded apart share theirs."""
+    by_node: Counter[tuple[str, str]] = Counter()
+    for each in summaries:
+        by_node[each.header.launch, each.header.node] += each.peak_bytes or 0
+    return max(by_node.values()) or None
 
 
 def _cells(run: dict[str, Any]) -> list[str]:

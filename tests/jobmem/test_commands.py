@@ -144,6 +144,14 @@ def test_list_shows_the_newest_first():
     assert len(json.loads(jobmem("list", "--all", "--json").stdout)) == 23
 
 
+def test_list_adds_up_the_ranks_of_a_node_as_the_report_does():
+    for rank, node in enumerate(("n1", "n1", "n2")):
+        record(leaking, 20, "ranks", job_id="7", rank=rank, node=node, launch="step")
+    (listed,) = json.loads(jobmem("list", "--json").stdout)
+    reported = json.loads(jobmem("report", "--json").stdout)
+    assert listed["peak_held_bytes"] == pytest.approx(reported["peak_held_bytes"], rel=0.01)
+
+
 def test_clean_deletes_old_runs_and_nothing_else(runs_folder):
     old, mixed, new = (record(leaking, 1, name) for name in ("old", "mixed", "new"))
     (runs_folder / "theirs").mkdir()

@@ -62,7 +62,7 @@ def _too_little(seen: Curve) -> Ruling | None:
     if seen.context.killed:
         return Ruling("It died too soon for a curve to show a leak.")
     if seen.context.completed:
-        return Ruling(f"It finished in {duration(span)}, too short to tell growth from start-up.")
+        return Ruling("It was too short to tell growth from start-up.")
     return Ruling(
         f"It was watched for only {duration(span)}, too short to tell growth from start-up."
         " Run it for 30 s or more."

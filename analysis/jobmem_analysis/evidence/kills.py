@@ -38,6 +38,8 @@ def final_jump(window: Window, limit: int | None, within_seconds: float = 0.0) -
     away = np.flatnonzero(np.abs(y[:before] - level) > max(near, _LEVEL_SHARE * level))
     since = t[away[-1] + 1] if len(away) else t[0]
     seconds = t[-1] - t[start] + interval * (unseen or start == len(t) - 1)
+    if unseen and start == len(t) - 1:  # All that the samples show came before it.
+        level = float(y[-1])
     return Jump(level, float(t[start] - since), window.wall(t[start]), float(seconds))
 
 

@@ -21,6 +21,8 @@ _CHILD_SHARE = 0.5
 _VICTIM_SHARE = 0.15
 # The kernel counts a kill up to this many rows before or after the process is gone.
 _KILL_ROWS = 2
+_BETWEEN_SAMPLES_FACTOR = 1.15
+_NO_STAGES = WRAPPERS | {"jobmem"}
 
 
 def lives_of(track: Track) -> tuple[Life, ...]:
@@ -47,7 +49,7 @@ def lives_of(track: Track) -> tuple[Life, ...]:
     lives: list[Life] = []
     parents: dict[str, Life] = {}
     for number, pid, name, role, end in rows:
-        if not isinstance(name, str) or name in WRAPPERS or np.isnan(pid + number):
+        if not isinstance(name, str) or name in _NO_STAGES or np.isnan(pid + number):
             continue
         parent = parents.get(name)
         is_fork = parent and parent.end_seconds >= starts[number] and (role == "worker" or pid not in scripts)
@@ -128,6 +130,10 @@ def stages_of(track: Track, killed: bool) -> tuple[Stage, ...]:
     marks = frame.groupby("pid")[["peak_bytes", "file_bytes"]].max()
     unsampled = (marks["peak_bytes"] - marks["file_bytes"]).groupby(marks.index.map(stage_of)).max()
     peaks = peaks.combine(unsampled.clip(upper=track.job["held_max_bytes"].max()), np.fmax)
+    job_peak_bytes = track.job["held_max_bytes"].max()
+    if job_peak_bytes > _BETWEEN_SAMPLES_FACTOR * track.job["held_bytes"].max():
+        # No sample met the peak, so only a stage's own high-water mark can claim it.
+        at_peak = peaks.idxmax() if peaks.max() * _BETWEEN_SAMPLES_FACTOR >= job_peak_bytes else None
     by_stage: dict[str, list[Life]] = {}
     for life in lives:
         by_stage.setdefault(life.stage, []).append(life)

@@ -68,7 +68,8 @@ class BriefProcesses:
         gone = self._faults.keys() - sample.faults.keys()
         self._seen_faults += sum(self._faults[pid] for pid in gone)
         expected = _PACE_FACTOR * sum(self._paces.get(pid, 0) for pid in gone)
-        exit_faults = _EXIT_FAULTS * any(pid in self._paces for pid in gone)
+        exits = sum(pid in self._paces for pid in gone)
+        exit_faults = _EXIT_FAULTS * bool(exits)
         unseen = max(self._unseen_faults, reaped_above + sample.reaped_faults - self._seen_faults)
         # A parent may reap a reading late.
         faults = unseen - self._unseen_faults - expected - self._expected_faults
@@ -76,9 +77,10 @@ class BriefProcesses:
         # Those that were seen young may have grown before they went. PIDs wrap around.
         count = last_pid - self._last_pid + len(gone) if last_pid >= self._last_pid else math.inf
         count = count if count <= _MOST_COUNTED else math.inf
-        burst = huge_bytes - self._huge_bytes, count, max(held_bytes, self._held_bytes)
-        self._bursts.add(faults - exit_faults, *burst)
-        self._at_exits.add(faults, *burst)
+        new_huge_bytes, beside_bytes = huge_bytes - self._huge_bytes, max(held_bytes, self._held_bytes)
+        is_more_than_exits = faults > _EXIT_FAULTS * exits
+        self._bursts.add(faults - exit_faults, new_huge_bytes * is_more_than_exits, count, beside_bytes)
+        self._at_exits.add(faults, new_huge_bytes, count, beside_bytes)
         peaks = (each.usage.peak_bytes or 0 for each in sample.processes)
         self._largest_seen_bytes = max(self._largest_seen_bytes, max(peaks, default=0))
         self._expected_faults = max(0, expected + exit_faults - (unseen - self._unseen_faults))

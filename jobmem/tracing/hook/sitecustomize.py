@@ -34,7 +34,8 @@ def _tell_of_lack(folder: str) -> None:
     path = os.path.join(folder, f"{zlib.crc32(os.fsencode(python))}.lacking")
     with contextlib.suppress(OSError), open(path, "x") as note:
         note.write(python)
-        os.write(2, os.fsencode(f"jobmem: {python} has no memray, so it runs untraced.\n"))
+        cure = "Install memray there, and trace again."
+        os.write(2, os.fsencode(f"jobmem: {python} has no memray, so it runs untraced. {cure}\n"))
 
 
 def _import_shadowed_sitecustomize() -> None:

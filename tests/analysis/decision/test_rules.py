@@ -354,3 +354,11 @@ def test_an_object_whose_bounded_buffer_grows_is_no_leak():
         True,
         False,
     ]
+
+
+def test_a_jump_after_the_last_sample_starts_from_that_sample():
+    assert job(10 + T / 2, "oom-kill", limit_mib=32_000).worst.held.jump.from_bytes == 310 * MIB
+
+
+def test_a_job_that_was_not_read_is_not_told_that_nothing_was_found():
+    assert "was not found" not in str(job(100 + T, "oom-kill", limit_mib=700))

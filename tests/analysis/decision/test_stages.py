@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 
 import jobmem
+from jobmem_analysis.evidence.stages import stages_of
 from jobmem_analysis.model.inspection import Inspection
 from jobmem_analysis.model.inspection.contents import BlockSize, Contents, Trail
 from jobmem_analysis.model.inspection.holders import HolderHistory
@@ -123,3 +124,17 @@ def test_rules_are_stages_and_a_process_with_no_known_rule_joins_none():
     found = pipeline(*lives, other_lines=tuple(Line(0, pid, rule) for pid, rule in rules.items()))
     stages = [(each.name, each.runs) for each in found.worst.stages]
     assert stages == [("rule by_name", 1), ("rule by_place", 2), ("sort", 1)]
+
+
+def test_jobmems_own_command_is_no_stage():
+    stages = pipeline(
+        ("jobmem", 0, 90, 8, 8), ("align", 0, 40, 50, 50), ("call", 41, 90, 20, 20)
+    ).worst.stages
+    assert [stage.name for stage in stages] == ["align", "call"]
+
+
+def test_no_stage_holds_a_peak_that_came_between_samples():
+    track = pipeline(("align", 0, 40, 50, 50), ("call", 41, 90, 20, 20)).worst.track
+    assert [stage.holds_peak for stage in stages_of(track, killed=False)] == [True, False]
+    track.job["held_max_bytes"] = np.where(track.job["time_s"] == 60, 80 * MIB, track.job["held_bytes"])
+    assert not any(stage.holds_peak for stage in stages_of(track, killed=False))

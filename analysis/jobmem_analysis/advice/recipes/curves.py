@@ -184,7 +184,12 @@ RECIPES = (
     Recipe(
         "unplaced-in-python",
         "inside-a-library",
-        lambda e: e.language == "python" and e.resource in ("anon", "memory"),
+        lambda e: (
+            e.language == "python"
+            and e.resource in ("anon", "memory")
+            and e.finding
+            and e.finding.explanation
+        ),
         "what keeps the memory was not found. To stop the growth wherever it is, " + IN_A_WORKER,
         only_if_at_risk=True,
     ),
