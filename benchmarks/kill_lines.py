@@ -102,7 +102,7 @@ def score(out):
             [each.time_s for each in task.tracks[0].inspection.endings] if task.tracks[0].inspection else []
         )
         rise_seconds = task.started_at + min(endings, default=task.seconds) - began_at
-        line = stack and next(frame.line for frame in reversed(stack.frames) if frame.origin == "user")
+        line = next((f.line for f in reversed(stack.frames) if f.origin == "user"), None) if stack else None
         outcome = (
             "none" if not stack else "right" if line == wanted else "WRONG" if stack.sure else "last seen"
         )

@@ -3,6 +3,7 @@
 python -m benchmarks.recipes [PATTERN] [--python PYTHON]
 
 PYTHON needs the libraries that the programs import, and memray. The others need g++, java and R.
+A job that completes unharmed may get no advice. It is then run under a limit that kills it, which needs root.
 Where the advice is a command that finds the line, that command is run too.
 Ray is left out: as it starts it asks the cloud's metadata addresses, even with usage statistics off.
 """
@@ -18,7 +19,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import jobmem
-from tests.support import JOBMEM
+from tests.support import JOBMEM, sized_jobs
 
 CURES = Path(__file__).with_name("cures")
 RECIPES = {
@@ -26,12 +27,12 @@ RECIPES = {
     "dataloader_batches.py": "views|dataloader-batches",
     "pool_backlog.py": "pool-backlog",
     "executor_backlog.py": "executor-backlog",
-    "pool_workers.py": "native-under-python",
+    "pool_workers.py": "foreign-call",
     "trainer_logits.py": "trainer-logits",
     "lightning_outputs.py": "lightning-outputs",
     "matplotlib_figures.py": "matplotlib-figures",
     "dask_futures.py": "dask-futures",
-    "jax_shapes.py": "jax-recompilation",
+    "jax_shapes.py": "compiled-again|jax-recompilation",
     "pandas_concatenation.py": "pandas-concatenation",
     "h5py_datasets.py": "h5py-files",
     "logging_handlers.py": "logging-handlers",
@@ -40,11 +41,12 @@ RECIPES = {
     "arrow_retention.py": "arrow-retention",
     "too_many_workers.py": "fewer-workers",
     "Sessions.java": "jvm-heap",
-    "kept_models.R": "r-objects",
+    "kept_models.R": "r-kept",
     "missing_delete.cpp": "cpp-delete",
 }
 # Each job is taken to have had this much more than its peak, so that twice the work would not fit.
 LIMIT_OVER_PEAK = 1.1
+KILLING_SHARE = 0.9
 QUIET = {"OMP_NUM_THREADS": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
 
 
@@ -55,9 +57,9 @@ def command_for(source, python, folder):
     return [*{".py": [python], ".java": ["java", "-Xmx200m"], ".R": ["Rscript"]}[source.suffix], source]
 
 
-def recorded(run_id, command, folder):
+def recorded(run_id, command, folder, prefix=()):
     """The last line that it printed."""
-    wrapped = [JOBMEM, "run", "--run-id", run_id, "--", *command]
+    wrapped = [*prefix, JOBMEM, "run", "--run-id", run_id, "--", *command]
     job = subprocess.run(wrapped, cwd=folder, capture_output=True, text=True)
     return job.stdout.splitlines()[-1] if job.returncode == 0 else f"exit status {job.returncode} of {run_id}"
 
@@ -81,6 +83,12 @@ def try_out(name, options):
         limit = jobmem.diagnose(jobmem.load(before)).peak_held_bytes * LIMIT_OVER_PEAK
         diagnoses = [jobmem.diagnose(jobmem.load(run_id, limit=limit)) for run_id in (before, after)]
         given = {advice.recipe: advice.text for advice in diagnoses[0].worst.advice}
+        if diagnoses[0].worst.excess_workers:  # A pool would replace its killed workers for ever.
+            given["fewer-workers"] = "The Memory line says how many."
+        if was_killed := not given and os.geteuid() == 0:
+            with sized_jobs.own_cgroup(int(diagnoses[0].peak_held_bytes * KILLING_SHARE)) as (_, prefix):
+                recorded(killed := f"{source.stem}-killed", command, folder, prefix)
+            given = {each.recipe: each.text for each in jobmem.diagnose(jobmem.load(killed)).worst.advice}
         advice = next((text for recipe, text in given.items() if re.fullmatch(RECIPES[name], recipe)), None)
         found = advice and (
             "to find the line" not in advice or finds_the_line(advice, source, command, folder)
@@ -88,9 +96,8 @@ def try_out(name, options):
     outcome = jobmem.compare(*diagnoses).outcome
     works = bool(found) and same and outcome in ("fixed", "reduced")
     result = "same result" if same else "OTHER RESULT"
-    print(
-        f"{'ok' if works else 'MISS':5}{name:26}{result:14}{outcome:14}{', '.join(given) or '-'}", flush=True
-    )
+    recipes = (", ".join(given) or "-") + ", after a kill" * was_killed
+    print(f"{'ok' if works else 'MISS':5}{name:26}{result:14}{outcome:14}{recipes}", flush=True)
     return works
 
 
