@@ -19,6 +19,7 @@ from jobmem_analysis.model.run import Track
 
 # Such an object points at an array's data for whoever keeps the array, so it shows no cache.
 _ARRAY_CLASSES = re.compile(r"(?:StorageImpl|TensorImpl|Buffer)$")
+_MOST_SHARE = 0.75
 
 
 class Cause(NamedTuple):
@@ -94,6 +95,12 @@ def _recompiles(seen: GrowthEvidence) -> bool:
     return not own and seen.resource in ("anon", "memory") and bool(_compiling_sites(seen))
 
 
+def _compilers_holder(seen: GrowthEvidence) -> Explanation:
+    """Names a holder only if it is most of the growth. A compiler's small caches grow along with any."""
+    most = (each for each in seen.holders if (each.share or 0) > _MOST_SHARE and not each.bound_bytes)
+    return Explanation(tuple(most))
+
+
 def _compiling_sites(seen: GrowthEvidence) -> tuple[Site, ...]:
     """Returns the call that compiles, and after it the lines that make a new function to compile."""
     call = compiling_call(seen.inspection, seen.pids, seen.growth)
@@ -102,7 +109,7 @@ def _compiling_sites(seen: GrowthEvidence) -> tuple[Site, ...]:
 
 
 CAUSES = (
-    Cause("recompilation", _recompiles, lambda _: Explanation()),
+    Cause("recompilation", _recompiles, _compilers_holder),
     Cause("reserved-buffer", lambda e: e.reserves, lambda e: Explanation(_named(e), contents=e.reserves)),
     Cause("allocator-retention", _was_emptied, _emptied_holders),
     Cause("autograd-graph", lambda e: e.holders and e.holders[0].evidence == "graph", _holders),

@@ -21,6 +21,7 @@ _STAYED_SHARE = 0.9
 _LAST_STEP_SHARE = 0.25
 # With less of the growth than this, a holder may share its items with the job's own results.
 _SOLE_SHARE = 0.9
+_SAVING_ITERATORS = ("cycle", "_tee")
 EXCEPTIONS = r"\w*(Error|Exception)|traceback"
 
 _Place = tuple[int, tuple[Frame, ...]]
@@ -98,7 +99,8 @@ def is_used_later(finding: Finding) -> bool:
     """Whether the source reads the first holder again."""
     holders = finding.holders[:1]
     histories = (each.history for each in holders if each.history and not _keeps_wholes(each))
-    histories = (each for each in histories if not each.queue_type)  # A backlog is never a result.
+    # A backlog is never a result, and nor is what an iterator saves in order to repeat it.
+    histories = (each for each in histories if not (each.queue_type or each.type in _SAVING_ITERATORS))
     # A comprehension has no name until it is whole, and is built only to be used.
     return any(
         (h.used_later and not h.is_cache) or any(s.verb == "built" for s in h.sites) for h in histories

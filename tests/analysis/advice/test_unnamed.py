@@ -7,9 +7,10 @@ import pytest
 from jobmem_analysis.advice.recipes import FOR_GROWTH, first_that_fits
 from jobmem_analysis.advice.recipes.situation import IN_A_WORKER, Situation
 from jobmem_analysis.model.diagnosis import Explanation
-from jobmem_analysis.model.inspection.contents import Contents, Trail, Variable
+from jobmem_analysis.model.inspection.contents import Contents, Portion, Trail, Variable
 from jobmem_analysis.model.inspection.kept import KeptBlocks
 from jobmem_analysis.model.inspection.stacks import Frame, Stack
+from jobmem_analysis.reports.wording.contents import contents_lines
 from jobmem_analysis.reports.wording.holders import holder_lines
 from jobmem_analysis.reports.wording.kept import kept_lines
 from jobmem_analysis.reports.wording.stacks import stack_statements
@@ -20,6 +21,9 @@ SETUP = Frame("solver.so", None, "setup", "library", "solver")
 KEPT = KeptBlocks((SETUP,), None, SETUP, 1, 0.8, False, 9, 9, 64)
 FIT = Frame("models/fit.py", 3, "fit", "library", "models")
 WRAPPED = replace(KEPT, frames=(FIT, SETUP), callee=FIT)
+CALLED = replace(KEPT, site=Frame("job.py", 4, "<module>"))
+NODES = Portion("tensorflow::NodeDef", 9, 900)
+STALE = Contents(0, 1, 0, 100, 100, in_python=True, trails=(Trail("python", 1.0, ("str",)),))
 IN_WORKERS = LEAK.nodes[0].findings[0]
 FINDING = replace(IN_WORKERS, groups=(replace(IN_WORKERS.groups[0], role="main"),))
 
@@ -40,6 +44,8 @@ def traced(variable, *types):
         (Explanation(), "not found"),
         (Explanation(kept=(KEPT,)), "latest release of solver"),
         (Explanation(kept=(WRAPPED,)), "latest release of solver, or else of models"),
+        (Explanation(mechanism="native", contents=Contents(0, 1, classes=(NODES,))), "outside the loop"),
+        (Explanation(kept=(CALLED,), contents=STALE), "job.py:4 was not found. If your code keeps none"),
         (Explanation(mechanism="uncollectable-cycles"), "If a library does"),
         (inside("agents", "agents.Agent._ids"), "agents.Agent._ids"),
         (traced("tokenizer", "Tokenizer"), "`tokenizer` gathers memory"),
@@ -55,6 +61,20 @@ def test_the_variable_that_memory_was_traced_to_is_its_holder():
         "objects, a list, set at job.py:19"
     )
     assert "`del`" in advice(explanation)
+
+
+def test_objects_are_not_said_to_be_referred_to_unless_a_referrer_was_found():
+    lines = contents_lines(replace(FINDING, explanation=Explanation(contents=STALE)))
+    assert lines == ["Python objects (nearly all)"]
+
+
+def test_the_share_of_a_librarys_objects_is_a_lower_bound():
+    def line(share):
+        (holder,) = (explanation := inside("plots", "plots.figures")).holders
+        explanation = replace(explanation, holders=(replace(holder, share=share),))
+        return holder_lines(replace(FINDING, explanation=explanation))[0]
+
+    assert line(0.4).endswith("40% of the growth or more") and line(0.9).endswith("90% of the growth")
 
 
 def test_small_items_that_keep_large_ones_are_replaced():

@@ -155,6 +155,12 @@ def test_a_list_whose_other_uses_cannot_be_ruled_out_may_still_be_trimmed():
     assert "if nothing needs the others, drop all but that many" in str(diagnosis)
 
 
+def test_what_an_iterator_saves_is_no_result():
+    saved = replace(holder(1, used_later=True), type="cycle")
+    diagnosis = job(100 + T, holders=[saved])
+    assert diagnosis.verdict == "leak" and "while True: yield from source" in str(diagnosis)
+
+
 def test_a_minor_leak_of_garbage_names_its_types():
     trails = (Trail("garbage", 1.0, ("ndarray", "Table")),)
     censuses = [Contents(at, 1, at - 40, 4 * MIB, 0, 4 * MIB, trails=trails, in_python=True) for at in LOOKS]
@@ -170,6 +176,13 @@ def test_what_the_job_emptied_and_malloc_keeps_is_no_leak():
     diagnosis = job(100 + np.minimum(T, 300), holders=[replace(emptied, series=series)], contents=[census])
     assert (diagnosis.mechanism, diagnosis.severity) == ("allocator-retention", None)
     assert "free inside malloc" in str(diagnosis)
+
+
+@pytest.mark.parametrize(("free_mib", "trims"), [(260, True), (130, False)])
+def test_a_job_that_is_killed_beside_much_free_space_is_told_to_give_it_back(free_mib, trims):
+    census = Contents(590, 1, 500, resident_bytes=270 * MIB, malloc_free_bytes=free_mib * MIB, in_python=True)
+    diagnosis = job(np.where(T < 598, 270, 420), "oom-kill", limit_mib=424, contents=[census])
+    assert ("malloc_trim" in str(diagnosis)) == trims
 
 
 def test_a_level_job_that_is_mostly_free_space_says_so():

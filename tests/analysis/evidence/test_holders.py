@@ -344,7 +344,8 @@ def test_growth_under_any_librarys_compiler_is_recompilation(function, mechanism
     stacks = tuple(StackSample(time, time + 9, 1, frames, 9, grown_bytes=10 * MB) for time in TIMES)
     finding = found(held("any.modules", anon=rising(MB), **LIBRARY), stacks=stacks)
     assert finding.explanation.mechanism == mechanism
-    assert ("job.py:30 compiled" in holder_lines(finding)[0]) == (mechanism == "recompilation")
+    assert ("job.py:30 compiled" in holder_lines(finding)[-1]) == (mechanism == "recompilation")
+    assert holder_lines(finding)[0].startswith("any.modules")
 
 
 @pytest.mark.parametrize(("verb", "peak_bytes"), [("used", 200 * MB), ("joined", 400 * MB)])

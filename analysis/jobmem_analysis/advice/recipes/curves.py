@@ -182,6 +182,14 @@ RECIPES = (
         " every few if they are quick. Failing that, " + IN_A_WORKER,
     ),
     Recipe(
+        "unplaced-from-a-library",
+        "inside-a-library",
+        lambda e: e.language == "python" and e.at_making and e.making_package,
+        "what keeps the objects made{e.at_making} was not found. If your code keeps none, try the latest"
+        " release of {e.maker}. Until then, " + IN_A_WORKER,
+        only_if_at_risk=True,
+    ),
+    Recipe(
         "unplaced-in-python",
         "inside-a-library",
         lambda e: (

@@ -28,7 +28,7 @@ RECIPES = (
         "recompilation",
         lambda e: e.mechanism == "recompilation" and len(e.explanation.sites) > 1,
         "make the compiled function{e.at_compilation} once, at the top of its module, and pass what varies as"
-        " arguments: each new one is compiled and kept",
+        " arguments: each new one leaves memory behind. If they must differ, " + IN_A_WORKER,
     ),
     Recipe(
         "compiled-again",
@@ -36,7 +36,17 @@ RECIPES = (
         lambda e: e.mechanism == "recompilation",
         "give the call{e.at_start} the same function each time, and inputs of a few fixed shapes and"
         " types (pad"
-        " them, and pass changing numbers as arrays): each new one is compiled and kept",
+        " them, and pass changing numbers as arrays): each new one leaves memory behind",
+    ),
+    Recipe(
+        "tensorflow-graph",
+        "recompilation",
+        lambda e: (
+            not e.holder and any(each.name.startswith("tensorflow::Node") for each in e.contents.classes)
+        ),
+        "TensorFlow's graphs keep gaining operations, so make each model, loss, optimizer and tf.function"
+        " once, outside the loop, and only feed it new data. Where a library makes them, try that library's"
+        " latest release, or " + IN_A_WORKER,
     ),
     Recipe(
         "torch-hooks",

@@ -199,10 +199,14 @@ class Situation:
         return _at(self.explanation.sites[0] if len(self.explanation.sites) == 1 else None)
 
     @property
-    def maker(self) -> str:
+    def making_package(self) -> str | None:
         """The library that allocated most of the blocks that are kept."""
         callee = self.explanation.kept[0].callee if self.explanation.kept else None
-        return (callee and callee.origin == "library" and callee.package) or "the library that makes them"
+        return callee.package if callee and callee.origin == "library" else None
+
+    @property
+    def maker(self) -> str:
+        return self.making_package or "the library that makes them"
 
     @property
     def at_making(self) -> str:

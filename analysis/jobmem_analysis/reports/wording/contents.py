@@ -160,7 +160,7 @@ def _keeper(contents: Contents, mechanism: str | None) -> Iterator[str]:
         trails = [trail for trail in trails if bool(trail.types) == (mechanism == "lost-references")]
     if trails and (line := _trail(trails[0], contents)):
         yield line
-    elif mechanism is None:
+    elif mechanism is None and not trails:
         yield "the search for what points at them did not finish"
 
 
@@ -173,8 +173,10 @@ def _trail(trail: Trail, contents: Contents) -> str | None:
         return f"they are garbage ({path}), kept by a cycle that waits for the collector, {wait}"
     if trail.keeper == "hidden-cycle":
         return f"they are in cycles through {_cycle(trail)}, which the collector cannot see and never frees"
-    if trail.keeper == "python":
-        return f"they belong to Python objects that are still referred to: {path}"
+    if trail.keeper == "python":  # A pointer that is in no object may be a stale one.
+        return (
+            f"they belong to Python objects that are still referred to: {path}" if trail.types[1:] else None
+        )
     if trail.keeper == "library":
         return f"they belong to Python objects ({path}) that code in {trail.library} keeps"
     if trail.keeper == "nothing" and trail.types:

@@ -15,6 +15,7 @@ _GAPS = {
     "other-allocator": "none found, but some buffers go unweighed, as the job does not use glibc's malloc",
     "nothing-grew": "none found",
 }
+_MOST_SHARE = 0.75
 
 
 def holder_lines(finding: Finding, earlier: Sequence[Finding] = ()) -> list[str]:
@@ -58,9 +59,7 @@ def _traced(trail: Trail) -> str:
 def _compiled(sites: Sequence[Site]) -> str:
     call, *makers = sites
     made = f"; a new function is made for compiling at {_places(makers)}" if makers else ""
-    return (
-        f"compiled code: the memory came while the call at {_places([call])} compiled, again and again{made}"
-    )
+    return f"the memory came while the call at {_places([call])} compiled, again and again{made}"
 
 
 def largest_lines(node: NodeDiagnosis) -> list[str]:
@@ -135,7 +134,9 @@ def _holder(holder: Holder, finding: Finding) -> Iterator[str]:
     elif finding.is_result:  # A last step that joins the items is part of the growth, and blurs its share.
         yield f"{name}{pace}"
     else:
-        yield f"{name}{pace}, {holder.share or 0:.0%} of the growth"
+        # What a library's objects keep in compiled code is seldom weighed whole.
+        is_part = holder.history and holder.history.origin == "library" and (holder.share or 0) < _MOST_SHARE
+        yield f"{name}{pace}, {holder.share or 0:.0%} of the growth{' or more' * bool(is_part)}"
     yield from filter(None, (_source_lines(holder, finding), _bound_or_release(holder)))
 
 
