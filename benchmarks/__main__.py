@@ -20,7 +20,7 @@ STAGES = (
         " admin_guide",
         "holders repeats recipes workloads advised_request pipelines",
         "verdicts sentences twins history hpas tcpd real_runs synthetic forecast_alert"
-        " public_reports contents explain kills inspector_harm native_harm",
+        " public_reports contents explain kills kill_warning inspector_harm native_harm",
     ),
     (
         "inspector_cost inspector_slowdown native_cost",

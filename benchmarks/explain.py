@@ -37,7 +37,7 @@ NAMED = [
     Case(WORKLOADS / "worker_accumulator.py", "container", ".outputs"),
     Case(WORKLOADS / "eval_results.py", "container", "predictions"),
     Case(WORKLOADS / "shm_kept_batches.py", "container", "seen"),
-    Case(WORKLOADS / "dataloader_accumulator.py", "container", ".results", "augmentationsequence.py:37"),
+    Case(WORKLOADS / "dataloader_accumulator.py", "container", ".results", "dataloader_accumulator.py:30"),
     Case(WORKLOADS / "native_error_path.py", "native"),
 ]
 CORPUS = [
