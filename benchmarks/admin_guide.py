@@ -172,7 +172,7 @@ def main():
     with open_folder() as folder:
         prepare(folder)
         (script := folder / "guest.sh").write_text(MACHINE + guide_commands() + DRILL)
-        settings = {"SYSTEMD": "1", "VM_RAM": "4G", "VM_TIMEOUT": "3600"}
+        settings = {"SYSTEMD": "1", "VM_RAM": "4G", "VM_TIMEOUT": "3600", "VM_THREAD": "single"}
         sys.exit(subprocess.run([machine, "bash", script, folder], env=os.environ | settings).returncode)
 
 
