@@ -84,7 +84,7 @@ while True:
     kept.append(b"x" * (1 << 19))
     time.sleep(0.8)' >~alice/grow.py
 submit() { as alice "sbatch --parsable -t 30 $*"; }
-mailed() { await "$1" "grep 'Job $2 was killed' /run/inbox | grep -q '$3'"; }
+mailed() { await "$1" "grep 'Job $2 (wrap) was killed' /run/inbox | grep -q '$3'"; }
 echo 1 >/proc/sys/kernel/yama/ptrace_scope
 python=$(submit --mem=150M --wrap "'python3 grow.py'")
 await "a job, with its owner" "has 'jobmem_job_info{user=\"alice\"}'"

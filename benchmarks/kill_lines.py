@@ -54,7 +54,7 @@ else:
 """
 # It ends by killing its supervisor, which spares each job the analysis. That is done afterwards, all at once.
 SCRIPT = """#!/bin/bash
-eval "$(cat attach)"
+[ ! -e attach ] || eval "$(cat attach)"
 srun python -B job.py $(sed -n "$SLURM_ARRAY_TASK_ID p" cases)
 sleep 1.5
 kill -KILL $PPID
@@ -65,26 +65,28 @@ SECONDS = (0.1, 0.3, 0.6, 0.8, 1.0, 1.5, 2.0, 2.5, 3.0, 4.0)
 CASES = [(kind, seconds) for seconds in SECONDS for kind in (*STEPPING, "")]
 CASES = [(kind or ("at_once", "small_objects")[n % 2], seconds) for n, (kind, seconds) in enumerate(CASES)]
 # What is left of the limit when Python, srun and jobmem have started.
-LIMIT_MIB, EMULATED_LIMIT_MIB, TAKEN_MIB = 300, 120, 40
+LIMIT_MIB, EMULATED_LIMIT_MIB, TAKEN_MIB, ADDED_MIB = 300, 120, 40, 64
 # Rounds of work before the rise, of 0.3 s each. Emulation stretches the inspector's start to about 7 s.
 ROUNDS, EMULATED_ROUNDS = 8, 36
 LONG_SECONDS = 0.5
 
 
-def run_jobs(out, count, at_once, limit_mib, rounds):
+def run_jobs(out, options, limit_mib, rounds):
+    count, wrapper = options.kills, ["jobmem", "sbatch", "--run-id", "kills"]
     with cluster(ACCOUNTING="0") as lab:
         folder = lab.folder()
         (folder / "job.py").write_text(JOB)
         cases = "".join(f"{kind} {seconds} {limit_mib - TAKEN_MIB} {rounds}\n" for kind, seconds in CASES)
         where = {"cwd": folder, "env": {"JOBMEM_DIR": folder / "runs"}, "timeout": 600}
-        (folder / "attach").write_text(
-            lab.run("jobmem", "sbatch", "--attach", "--run-id", "kills", **where).stdout
-        )
+        if options.attach:
+            (folder / "attach").write_text(lab.run(*wrapper, "--attach", **where).stdout)
         (folder / "cases").write_text(cases)
         (folder / "job.sh").write_text(SCRIPT)
         chosen = ",".join(str(1 + n * len(CASES) // count) for n in range(count))
-        options = ["--parsable", f"--array={chosen}%{at_once}", f"--mem={limit_mib}M", "--output=%a.out"]
-        lab.wait(lab.run("sbatch", *options, "job.sh", **where).stdout.strip(), 7200)
+        # The wrapper adds to the request.
+        submit, request_mib = (["sbatch"], limit_mib) if options.attach else (wrapper, limit_mib - ADDED_MIB)
+        submit += ["--parsable", f"--array={chosen}%{options.at_once}", f"--mem={request_mib}M"]
+        lab.wait(lab.run(*submit, "--output=%a.out", "job.sh", **where).stdout.strip(), 7200)
         subprocess.run(["cp", "-r", f"{folder}/.", out], check=True)
 
 
@@ -125,6 +127,7 @@ def main():
         "--kills", type=int, default=len(CASES), choices=range(1, len(CASES) + 1), metavar="N"
     )
     parser.add_argument("--at-once", type=int, default=2, metavar="N")
+    parser.add_argument("--attach", action="store_true", help="with no memory added for jobmem")
     parser.add_argument("--yama", choices=["0", "1"])
     parser.add_argument("--keep", type=Path, help="a folder for the recordings and logs")
     parser.add_argument("--inside", action="store_true", help=argparse.SUPPRESS)
@@ -132,7 +135,7 @@ def main():
     if arguments.inside:
         Path("/proc/sys/kernel/yama/ptrace_scope").write_text(arguments.yama)
         Path("/run/lock").mkdir(exist_ok=True)
-        run_jobs(os.environ["OUT"], arguments.kills, arguments.at_once, EMULATED_LIMIT_MIB, EMULATED_ROUNDS)
+        run_jobs(os.environ["OUT"], arguments, EMULATED_LIMIT_MIB, EMULATED_ROUNDS)
         return
     with tempfile.TemporaryDirectory() as folder:
         out = arguments.keep or Path(folder)
@@ -144,7 +147,7 @@ def main():
                 [ROOT / "tests/lab/cgroup2-vm", *guest], env=variables, stdin=subprocess.DEVNULL, check=True
             )
         else:
-            run_jobs(out, arguments.kills, arguments.at_once, LIMIT_MIB, ROUNDS)
+            run_jobs(out, arguments, LIMIT_MIB, ROUNDS)
         score(out)
 
 
