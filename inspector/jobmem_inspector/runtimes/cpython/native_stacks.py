@@ -81,14 +81,15 @@ class NativeStacks:
         own = [[each for each in stack if source_of(each.code.file).origin == "user"] for stack in stacks]
         if not any(own):
             return []
-        innermost = random.choice([each[-1] for each in own if each]).address
+        *callers, innermost = (frame.address for frame in random.choice([each for each in own if each]))
         found = [innermost]
         for address in range(innermost + 8, innermost + _RETURNED_BYTES, 8):
             code = python.code(self._memory.word(address + code_at) & REFERENCE_MASK)
             position = code and self._position_of(self._memory.word(address + word_at))
             if code and position and position[0] is code and source_of(code.file).origin == "user":
                 found.append(address)
-        return [each + word_at for each in found[:_WATCHED_FRAMES]]
+        # Without its callers' steps, the last line of a function that has returned would pass for a call.
+        return [each + word_at for each in [*found, *reversed(callers)][:_WATCHED_FRAMES]]
 
     def note_caller(self, frames: tuple[RecordedFrame, ...], steps: list[Sample]) -> None:
         """A library's frame may lie where one of the user's did, so the latest step of the user's counts."""

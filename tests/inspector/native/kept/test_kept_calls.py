@@ -53,6 +53,7 @@ def commands(folder):
         "allocate": [ocean],
         "ctypes": [sys.executable, HERE / "calls.py"],
         "library": ["env", f"PYTHONPATH={packages}", sys.executable, HERE / "calls.py", "library"],
+        "generator": ["env", f"PYTHONPATH={packages}", sys.executable, HERE / "generated.py"],
         "ctypes before 3.11": [python_of("3.10"), HERE / "calls.py"],
         "shares": [leaks, "shares"],
         "registry": [compile_job(HERE / "owned.cpp", folder), "registry", "on"],
@@ -96,7 +97,9 @@ def outcome_of(name, command, folder, abandoned):
         # The line that writes the pages is named first, and stands only until the allocating one is found.
         final = [call for call in calls if not call["touched"] or name.endswith("malloc")]
         awaits_owner = name == "registry" and not any(call["owner"] for call in calls)
-        if not is_twin and (awaits_owner or sum(call["share"] for call in final) <= 0.8):
+        # The user's line above a library's Python code is learned after the call itself.
+        awaits_line = name in ("library", "generator") and not all(call["site"] for call in calls)
+        if not is_twin and (awaits_owner or awaits_line or sum(call["share"] for call in final) <= 0.8):
             diagnosed.discard(news if not diagnosis.findings else None)  # The curve may yet be too short.
             return None
         (inspector,) = (each for each in family(process) if is_inspector(each))
@@ -156,6 +159,7 @@ def site_of(call):
         ("allocate", "ocean.f90"),
         ("ctypes", "calls.py"),
         ("library", "calls.py"),
+        ("generator", "generated.py"),
         ("ctypes before 3.11", "calls.py"),
     ],
 )
