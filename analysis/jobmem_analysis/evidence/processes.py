@@ -111,9 +111,10 @@ def attribute(track: Track, resource: Resource, growth: Growth) -> tuple[tuple[G
     moving = {
         role for (role, _), slope in zip(keys, slopes, strict=True) if abs(slope) >= _FLAT_SHARE * total
     }
-    return tuple(groups), tuple(
-        role for role in ("main", "worker") if role in dict(keys) and role not in moving
-    )
+    # A child that came and went in a moment is not there to be flat.
+    rows_of = {role: (who["role"] == role).to_numpy()[numbers] for role in ("main", "worker")}
+    present = (role for role, rows in rows_of.items() if len(np.unique(seconds[rows])) > len(times) / 4)
+    return tuple(groups), tuple(role for role in present if role not in moving)
 
 
 def _group(kinds: list[Kind], weights: Any) -> tuple[list[Kind], Any]:

@@ -218,7 +218,17 @@ def _at_kill(inspection: Inspection, track: Track) -> Stack | None:
     fresh_seconds = _FRESH_SECONDS if one_line else _FRESH_AMONG_LINES_SECONDS
     if rising_s is not None and near_limit and killed_s - rising_s <= fresh_seconds:
         return Stack("kill", pid, rising.frames, max(0.0, killed_s - rising_s))
+    if rising_s is not None and not ending and _went_on_growing(own, rising):
+        return Stack("kill", pid, rising.frames, max(0.0, killed_s - rising_s), sure=False)
     return Stack("kill", pid, last.frames, max(0.0, killed_s - last.until_s), sure=False)
+
+
+def _went_on_growing(samples: Sequence[StackSample], rising: StackSample) -> bool:
+    """Whether a loop's line still fed the rise when the inspector gave way. It mostly waits at another."""
+    end_s, line = max(each.until_s for each in samples), own_frame(rising.frames)
+    latest = [each for each in samples if each.until_s >= end_s - _FRESH_SECONDS and each.grown_bytes > 0]
+    functions = ({(frame.file, frame.function) for frame in each.frames} for each in latest)
+    return bool(line.in_loop) and any((line.file, line.function) in each for each in functions)
 
 
 def _victim(inspection: Inspection, track: Track) -> tuple[int | None, float]:

@@ -68,13 +68,13 @@ def test_objects_are_not_said_to_be_referred_to_unless_a_referrer_was_found():
     assert lines == ["Python objects (nearly all)"]
 
 
-def test_the_share_of_a_librarys_objects_is_a_lower_bound():
+def test_the_share_of_a_librarys_objects_is_given_only_if_it_is_most():
     def line(share):
         (holder,) = (explanation := inside("plots", "plots.figures")).holders
         explanation = replace(explanation, holders=(replace(holder, share=share),))
         return holder_lines(replace(FINDING, explanation=explanation))[0]
 
-    assert line(0.4).endswith("40% of the growth or more") and line(0.9).endswith("90% of the growth")
+    assert "of the growth" not in line(0.4) and line(0.9).endswith("90% of the growth")
 
 
 def test_small_items_that_keep_large_ones_are_replaced():

@@ -3,7 +3,9 @@ import pandas as pd
 import pytest
 
 import jobmem
+from jobmem_analysis.evidence.processes import attribute
 from jobmem_analysis.evidence.stages import stages_of
+from jobmem_analysis.model.growth import Growth
 from jobmem_analysis.model.inspection import Inspection
 from jobmem_analysis.model.inspection.contents import BlockSize, Contents, Trail
 from jobmem_analysis.model.inspection.holders import HolderHistory
@@ -138,3 +140,11 @@ def test_no_stage_holds_a_peak_that_came_between_samples():
     assert [stage.holds_peak for stage in stages_of(track, killed=False)] == [True, False]
     track.job["held_max_bytes"] = np.where(track.job["time_s"] == 60, 80 * MIB, track.job["held_bytes"])
     assert not any(stage.holds_peak for stage in stages_of(track, killed=False))
+
+
+@pytest.mark.parametrize(("last_s", "roles"), [(31, ()), (90, ("worker",))])
+def test_workers_are_flat_only_if_they_were_there(last_s, roles):
+    track = pipeline(("python", 0, 90, 10, 400), ("python", 30, last_s, 5, 5)).worst.track
+    track.processes["role"] = np.where(track.processes["pid"] == 2, "worker", track.processes["role"])
+    growth = Growth("leak", end_seconds=90, onset_seconds=0, rate_per_second=4 * MIB)
+    assert attribute(track, "anon", growth)[1] == roles

@@ -69,6 +69,11 @@ def paths(finding):
     return [holder.path for holder in finding.holders]
 
 
+def test_a_loops_iterator_is_no_second_holder():
+    halves = (held(path, anon=rising(MB / 2)) for path in ("<list_iterator>[*]", "book.pages[*]"))
+    assert paths(found(*halves)) == ["book.pages[*]"]
+
+
 def test_a_container_that_grows_with_the_job_is_named():
     used = {"used_later": True, "used_at": Site("train.py", 12, "used")}
     finding = found(held(anon=rising(0.97 * MB), items=rising(10), **used))

@@ -145,6 +145,15 @@ def test_a_loop_that_was_not_seen_in_its_last_moments_is_only_last_seen(earlier_
     assert (kill.frames[-1].line, kill.sure) == (6, sure)
 
 
+@pytest.mark.parametrize(("later_mib", "line"), [(30, 6), (0, 7)])
+def test_a_loop_that_went_on_growing_is_named_though_the_inspector_gave_way(later_mib, line):
+    adding = seen(6, 58, 58, rising=True)
+    adding = replace(adding, frames=tuple(replace(frame, in_loop=True) for frame in adding.frames))
+    samples = adding, seen(7, 58.1, 58.6, running=False, grown_mib=later_mib)
+    kill = stack_of(diagnosed(lambda t: [100], Inspection(stacks=samples), "oom-kill", killed_at=59), "kill")
+    assert (kill.frames[-1].line, kill.sure) == (line, False)
+
+
 def test_a_job_that_hangs_on_after_its_idle_worker_was_killed():
     frames = (Frame("multiprocessing/connection.py", 378, "_recv", "standard"),)
     samples = (replace(seen(0, 29, 29.9, WORKER, running=False), frames=frames),)

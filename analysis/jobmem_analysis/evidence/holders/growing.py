@@ -121,7 +121,9 @@ def _as_one(holders: Sequence[Holder]) -> Holder:
 
 
 def _is_on_loan(local: HolderHistory, kept: HolderHistory) -> bool:
-    """Whether a library's variable only has, during a call, the like of what that call leaves in another."""
+    """Whether a loop's iterator, or a library's variable during a call, only has what another keeps."""
+    if local.path.endswith("iterator>[*]") and local.path != kept.path and local.type == kept.type:
+        return "iterator>" not in kept.path
     is_alike = kept.item_type is not None and kept.item_type in (local.item_type, local.bulk_type)
     return is_alike and not local.reachable and kept.reachable and local.call in kept.put_at
 

@@ -131,13 +131,16 @@ def _holder(holder: Holder, finding: Finding) -> Iterator[str]:
         yield f"probably {name}{pace}: its items are small, but native memory rises in step with its length"
     elif holder.evidence == "remote":
         yield f"{name}{pace}, in the client: the workers keep each result for as long as it is there"
-    elif finding.is_result:  # A last step that joins the items is part of the growth, and blurs its share.
+    elif finding.is_result or _is_weighed_in_part(holder):  # A last step that joins a result blurs its share.
         yield f"{name}{pace}"
     else:
-        # What a library's objects keep in compiled code is seldom weighed whole.
-        is_part = holder.history and holder.history.origin == "library" and (holder.share or 0) < _MOST_SHARE
-        yield f"{name}{pace}, {holder.share or 0:.0%} of the growth{' or more' * bool(is_part)}"
+        yield f"{name}{pace}, {holder.share or 0:.0%} of the growth"
     yield from filter(None, (_source_lines(holder, finding), _bound_or_release(holder)))
+
+
+def _is_weighed_in_part(holder: Holder) -> bool:
+    """Whether its share is in doubt: a library's objects share their parts, or keep them in compiled code."""
+    return bool(holder.history and holder.history.origin == "library" and (holder.share or 0) < _MOST_SHARE)
 
 
 def _rate_clause(holder: Holder, finding: Finding) -> str:
