@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from statistics import median
 
 from jobmem_analysis.model.growth import Growth, growth_window
@@ -88,8 +89,8 @@ class Looks:
         # A list that is swapped out for a moment comes back longer, as one that was emptied seldom does.
         missed = {
             rows[at]
-            for at in range(1, len(rows) - 1)
-            if bulk[at] < _EMPTIED * (before := max(bulk[:at])) and max(bulk[at + 1 : at + 3]) > before
+            for at, before in zip(range(1, len(rows) - 1), accumulate(bulk, max), strict=False)
+            if bulk[at] < _EMPTIED * before and max(bulk[at + 1 : at + 3]) > before
         }
         return [row for row in rows if row not in missed] if len(missed) <= _MOST_MISSED * len(rows) else rows
 
