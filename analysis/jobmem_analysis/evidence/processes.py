@@ -112,8 +112,11 @@ def attribute(track: Track, resource: Resource, growth: Growth) -> tuple[tuple[G
         role for (role, _), slope in zip(keys, slopes, strict=True) if abs(slope) >= _FLAT_SHARE * total
     }
     # A child that came and went in a moment is not there to be flat.
-    rows_of = {role: (who["role"] == role).to_numpy()[numbers] for role in ("main", "worker")}
-    present = (role for role, rows in rows_of.items() if len(np.unique(seconds[rows])) > len(times) / 4)
+    at = cells % len(times)
+    rows_at = {
+        role: np.bincount(at[(who["role"] == role).to_numpy()[numbers]]) for role in ("main", "worker")
+    }
+    present = (role for role, rows in rows_at.items() if np.count_nonzero(rows) > len(times) / 4)
     return tuple(groups), tuple(role for role in present if role not in moving)
 
 

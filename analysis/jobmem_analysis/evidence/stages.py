@@ -129,8 +129,8 @@ def stages_of(track: Track, killed: bool) -> tuple[Stage, ...]:
     # A high-water mark has what came between samples, but counts mapped files too.
     marks = frame.groupby("pid")[["peak_bytes", "file_bytes"]].max()
     unsampled = (marks["peak_bytes"] - marks["file_bytes"]).groupby(marks.index.map(stage_of)).max()
-    peaks = peaks.combine(unsampled.clip(upper=track.job["held_max_bytes"].max()), np.fmax)
     job_peak_bytes = track.job["held_max_bytes"].max()
+    peaks = peaks.combine(unsampled.clip(upper=job_peak_bytes), np.fmax)
     if job_peak_bytes > _BETWEEN_SAMPLES_FACTOR * track.job["held_bytes"].max():
         # No sample met the peak, so only a stage's own high-water mark can claim it.
         at_peak = peaks.idxmax() if peaks.max() * _BETWEEN_SAMPLES_FACTOR >= job_peak_bytes else None
